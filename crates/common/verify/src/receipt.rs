@@ -1,0 +1,79 @@
+//! Checks a receipt, with nothing but the receipt and a policy.
+
+use cloister_crypto::{Digest, Hasher, PublicKey, WriterId, merkle};
+use cloister_wire::attestation::Subject;
+use cloister_wire::receipt::{Claims, Opening, Part, Receipt, Stream};
+use cloister_wire::{AppId, Forged, Format};
+
+use crate::policy::{Appraised, Policy};
+use crate::refusal::{Refusal, compare, ensure};
+
+/// What the reader of a receipt demands of it, beyond the policy.
+#[derive(Default)]
+pub struct Expected {
+    /// The app's owner.
+    pub owner: Option<PublicKey>,
+    /// The request's body, hashed.
+    pub input: Option<Hasher>,
+    /// The answer's body, hashed.
+    pub output: Option<Hasher>,
+}
+
+/// A receipt that has passed every check. Only [`Policy::verify_receipt`] makes one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct VerifiedReceipt {
+    /// The node that signed it.
+    pub node: Appraised,
+    /// The run of that node.
+    pub run: WriterId,
+    /// The id of the app.
+    pub app: AppId,
+    /// What the node states.
+    pub claims: Claims,
+    /// The path that the function saw, unless the receipt's opening was taken out.
+    pub path: Option<String>,
+}
+
+impl Policy {
+    /// Follows the chain from the platform's signature down to the call's input and output.
+    pub fn verify_receipt(&self, receipt: &Receipt, expected: Expected) -> Result<VerifiedReceipt, Refusal> {
+        let Receipt { batch, signature, inclusion } = receipt;
+        let (node, Subject::Receipts { key, node: run }) = self.appraise(&inclusion.attestation)? else {
+            return Err(Refusal::Inconsistent("the evidence is not about a key for receipts"));
+        };
+        key.verify(&batch.signed_bytes(), &signature.0).map_err(|_| Forged::Signature("receipt"))?;
+        let root =
+            merkle::root_from_path(merkle::leaf(&inclusion.claims), inclusion.index, batch.size, &inclusion.path);
+        ensure(root == Some(batch.root), "the receipt's claims are not the ones that the node signed")?;
+        let claims = Claims::decode(&inclusion.claims)?;
+
+        compare("the app has another owner", expected.owner.unwrap_or(claims.owner), claims.owner)?;
+        let opening = inclusion.opening.as_ref();
+        if let Some(Opening { salt, path }) = opening {
+            let opens = salt.commit(Part::Path, Digest::of(path.as_bytes())) == claims.path;
+            ensure(opens, "the receipt's path or salt was altered")?;
+        }
+        if let Some(input) = expected.input {
+            open(opening, Part::Input, &claims.input, input, "the input is not the one in this receipt")?;
+        }
+        if let Some(output) = expected.output {
+            open(opening, Part::Output, &claims.output, output, "the output is not the one in this receipt")?;
+        }
+        let app = AppId::new(&claims.owner, &claims.app);
+        Ok(VerifiedReceipt { node, run, app, claims, path: opening.map(|opening| opening.path.clone()) })
+    }
+}
+
+fn open(
+    opening: Option<&Opening>,
+    part: Part,
+    stream: &Stream,
+    given: Hasher,
+    what: &'static str,
+) -> Result<(), Refusal> {
+    let opening =
+        opening.ok_or(Refusal::Inconsistent("the receipt is redacted, so no input or output can be checked"))?;
+    compare(what, format!("{} bytes", stream.bytes), format!("{} bytes", given.length()))?;
+    ensure(opening.salt.commit(part, given.finish()) == stream.commitment, what)
+}

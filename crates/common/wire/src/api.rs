@@ -1,0 +1,193 @@
+//! The platform's own HTTP routes: their headers, their JSON and their errors.
+
+use std::time::Duration;
+
+use cloister_crypto::PublicKey;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::{Access, Version};
+use crate::{AppId, Label};
+
+/// Where the platform's routes are.
+pub const PREFIX: &str = "/.cloister/v1/";
+
+/// The longest that a node holds a request that waits for a receipt, or for lines of a log.
+pub const LONG_POLL: Duration = Duration::from_secs(20);
+
+/// The platform's headers. A function neither sees nor sets a header that starts with `cloister-`.
+pub mod header {
+    use http::HeaderName;
+
+    /// What they all start with.
+    pub const PREFIX: &str = "cloister-";
+    /// In a request: a signed introduction, in base64.
+    pub const CALLER: HeaderName = HeaderName::from_static("cloister-caller");
+    /// In a request: the id that the app must have.
+    pub const APP: HeaderName = HeaderName::from_static("cloister-app");
+    /// In a request, with any value: asks for a receipt.
+    pub const RECEIPT: HeaderName = HeaderName::from_static("cloister-receipt");
+    /// In the owner's request to a command, with any value: asks for a [`crate::stdio`] stream.
+    pub const STDIO: HeaderName = HeaderName::from_static("cloister-stdio");
+    /// In an answer: the id by which its receipt is fetched.
+    pub const CALL: HeaderName = HeaderName::from_static("cloister-call");
+    /// In an answer, with any value: the body is the platform's error, and not the function's.
+    pub const PROBLEM: HeaderName = HeaderName::from_static("cloister-problem");
+}
+
+/// What anyone may learn of an app.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AppInfo {
+    /// Its name.
+    pub name: Label,
+    /// Its id.
+    pub id: AppId,
+    /// Its owner.
+    pub owner: PublicKey,
+    /// What only the owner is told.
+    #[serde(flatten)]
+    pub details: Option<AppDetails>,
+}
+
+/// What an app's owner may learn of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AppDetails {
+    /// How many changes it has had.
+    pub counter: u64,
+    /// Whether the last of them deleted it.
+    pub deleted: bool,
+    /// The current version, if it has one.
+    pub version: Option<Version>,
+    /// The versions that `rollback` returns to, the next one last.
+    pub earlier: Vec<Version>,
+    /// Who may call it.
+    pub access: Access,
+    /// Its functions.
+    pub functions: Vec<Label>,
+    /// The names of the secrets that are set.
+    pub secrets: Vec<String>,
+}
+
+/// One line that a function wrote, or that the node wrote about it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogLine {
+    /// The host's clock, in milliseconds since 1970.
+    pub time_ms: u64,
+    /// The function.
+    pub function: String,
+    /// `stdout`, `stderr`, a level of `wasi:logging`, or `node`.
+    pub source: String,
+    /// The line, without its end.
+    pub text: String,
+}
+
+/// Some lines of an app's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogPage {
+    /// The lines, oldest first.
+    pub lines: Vec<LogLine>,
+    /// Where the next page starts.
+    pub next: u64,
+    /// Where the log ends at present.
+    pub end: u64,
+}
+
+/// Why the platform refused a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// The request is malformed.
+    BadRequest,
+    /// The manifest, code or secret is not acceptable.
+    Invalid,
+    /// The caller did not prove a key.
+    Unauthenticated,
+    /// The caller's key lacks the right.
+    Forbidden,
+    /// No such app, function, route or receipt.
+    NotFound,
+    /// Another change came first.
+    Conflict,
+    /// The name belongs to another app than the caller pinned.
+    WrongApp,
+    /// The body is over a limit.
+    TooLarge,
+    /// The app or function is at a limit.
+    OverLimit,
+    /// The function failed.
+    FunctionFailed,
+    /// What the host returned failed its check.
+    Tampered,
+    /// The node is full or stopping, or its store is failing.
+    Unavailable,
+    /// The function ran out of time.
+    OutOfTime,
+    /// The host has no room.
+    DiskFull,
+    /// A cause from a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Cause {
+    /// The status that goes with it.
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::BadRequest => StatusCode::BAD_REQUEST,
+            Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::Conflict => StatusCode::CONFLICT,
+            Self::WrongApp => StatusCode::PRECONDITION_FAILED,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::OverLimit => StatusCode::TOO_MANY_REQUESTS,
+            Self::FunctionFailed | Self::Other => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Tampered => StatusCode::BAD_GATEWAY,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
+            Self::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        }
+    }
+
+    /// A problem with this cause.
+    pub fn because(self, detail: impl std::fmt::Display) -> Problem {
+        let status = self.status();
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        Problem { status: status.as_u16(), title, cause: self, detail: detail.to_string() }
+    }
+}
+
+/// An error as RFC 9457 lays it out. It goes to the caller, inside TLS, and nowhere else.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    /// The HTTP status.
+    pub status: u16,
+    /// That status in words.
+    pub title: String,
+    /// The cause, for programs.
+    pub cause: Cause,
+    /// The cause, for people.
+    pub detail: String,
+}
+
+impl Problem {
+    /// The answer that carries this problem.
+    pub fn into_response<B: From<Vec<u8>>>(self) -> http::Response<B> {
+        use http::HeaderValue;
+        use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+
+        let mut response = http::Response::new(serde_json::to_vec(&self).unwrap_or_default().into());
+        *response.status_mut() = self.cause.status();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.insert(header::PROBLEM, HeaderValue::from_static("1"));
+        match self.cause {
+            Cause::Unauthenticated => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Cloister")),
+            Cause::OverLimit | Cause::Unavailable => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+            _ => None,
+        };
+        response
+    }
+}

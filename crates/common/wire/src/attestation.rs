@@ -1,0 +1,147 @@
+//! What a node says of itself, and the evidence for it. The terms are those of RFC 9334.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, PublicKey, SecretKey, SigningKey, WriterId, fixed_bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::roster::{ClusterId, Genesis, Measurement, Platform};
+use crate::{Format, Signed};
+
+fixed_bytes!(
+    /// Drawn by a client, so that old evidence is of no use.
+    Nonce,
+    32
+);
+
+fixed_bytes!(
+    /// The TLS exporter value (RFC 9266), which only the two ends of one connection share.
+    Binding,
+    32
+);
+
+fixed_bytes!(
+    /// The bytes that a node asks its platform to sign beside the measurement.
+    ReportData,
+    64
+);
+
+/// A client's request for evidence.
+#[derive(Serialize, Deserialize)]
+pub struct Challenge {
+    /// The client's nonce.
+    pub nonce: Nonce,
+    /// The DNS name or IP address by which the client knows the cluster.
+    pub host: String,
+}
+
+impl Format for Challenge {
+    const NAME: &'static str = "challenge";
+}
+
+/// What the evidence vouches for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Subject {
+    /// One TLS connection, and the authority that later ones are checked against.
+    Session {
+        /// The challenge's nonce.
+        nonce: Nonce,
+        /// The connection on which it came.
+        binding: Binding,
+        /// The cluster's CA certificate in DER, constrained to the challenge's host.
+        ca: Bytes,
+    },
+    /// The key with which one run of a node signs receipts.
+    Receipts {
+        /// That key.
+        key: PublicKey,
+        /// That run.
+        node: WriterId,
+    },
+}
+
+/// A node's statement, signed by its cluster's key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Statement {
+    /// The cluster that the node belongs to.
+    pub genesis: Genesis,
+    /// What it vouches for.
+    pub subject: Subject,
+}
+
+impl Format for Statement {
+    const NAME: &'static str = "statement";
+}
+
+impl ReportData {
+    /// The statement's hash, then zeros.
+    pub fn of(statement: &Signed<Statement>) -> Self {
+        let mut data = [0; 64];
+        data[..32].copy_from_slice(&statement.digest().0);
+        Self(data)
+    }
+}
+
+/// A platform's signed report, and what is needed to check it offline.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Evidence {
+    /// Which platform made it.
+    pub platform: Platform,
+    /// The report, quote or document, as the platform made it.
+    pub report: Bytes,
+    /// The vendor's certificates, revocation lists and firmware levels, by name.
+    pub endorsements: BTreeMap<String, Bytes>,
+}
+
+/// A statement, and evidence over its hash.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attestation {
+    /// The statement.
+    pub statement: Signed<Statement>,
+    /// The evidence.
+    pub evidence: Evidence,
+}
+
+impl Format for Attestation {
+    const NAME: &'static str = "attestation";
+}
+
+/// The report of the `sim` platform.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SimReport {
+    /// The SHA-256 of the node's binary.
+    pub measurement: Measurement,
+    /// What the node asked to have signed.
+    pub data: ReportData,
+}
+
+impl Format for SimReport {
+    const NAME: &'static str = "sim report";
+}
+
+impl SimReport {
+    /// The key that signs every `sim` report. It is published here, so such a report proves nothing.
+    pub fn key() -> SigningKey {
+        SigningKey::from_seed(&SecretKey::from_bytes(Digest::of(b"cloister sim protects nothing").0))
+    }
+}
+
+/// What a caller signs to prove its key. It holds on one connection, so it cannot be replayed.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Introduction {
+    /// The cluster that the caller means.
+    pub cluster: ClusterId,
+    /// The connection.
+    pub binding: Binding,
+}
+
+impl Format for Introduction {
+    const NAME: &'static str = "introduction";
+}

@@ -1,0 +1,169 @@
+//! The messages of the host interface. A node takes none of the host's on trust.
+
+use std::net::{IpAddr, SocketAddr};
+
+use cloister_crypto::{Name, PublicKey, Sealed};
+use serde::{Deserialize, Serialize};
+
+use crate::Format;
+use crate::roster::Roster;
+
+/// Which owners may create apps. It guards the operator's machine, so it is the operator's to say.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Owners {
+    /// Anyone who can connect.
+    Any,
+    /// These keys.
+    Only(Vec<PublicKey>),
+}
+
+/// How the operator wants a node to run. Only the roster bears on trust, and evidence reports it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The roster of the cluster to open, or to create.
+    pub roster: Roster,
+    /// Whether the node may create a cluster if it finds none. It keeps a lost file from looking
+    /// like a fresh start; against a host that lies, clients pin the cluster's id.
+    pub new: bool,
+    /// Where to accept connections.
+    pub listen: SocketAddr,
+    /// The address by which callers know the node, if it is not the one that they connect to.
+    pub public_ip: Option<IpAddr>,
+    /// Who may deploy.
+    pub owners: Owners,
+    /// Bytes of memory for all calls together.
+    pub memory: u64,
+    /// Milliseconds for one compilation.
+    pub compile_ms: u64,
+    /// Bytes of memory for one compilation.
+    pub compile_memory: u64,
+}
+
+/// A value too large for one blob is stored as an object of several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Object {
+    /// The objects that are listed together.
+    pub space: Name,
+    /// This one among them.
+    pub name: Name,
+}
+
+/// What a node asks of the host's stores. The host acknowledges a write once it is durable.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Request {
+    /// Stores or replaces one blob of an object.
+    Put { object: Object, part: u32, blob: Sealed },
+    /// Fetches one blob of an object.
+    Get { object: Object, part: u32 },
+    /// Removes an object with all its blobs.
+    Delete { object: Object },
+    /// Names a page of a space's objects, in order, after the given one.
+    List { space: Name, after: Option<Name> },
+    /// Adds a block to a log, if `position` is its end.
+    Append { log: Name, position: u64, block: Sealed },
+    /// Fetches a page of a log's blocks, starting at `from`.
+    Read { log: Name, from: u64 },
+    /// Removes a log's blocks before a position. The log is gone once it has none.
+    Trim { log: Name, before: u64 },
+}
+
+/// The host's answer to a [`Request`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    /// The write is durable.
+    Done,
+    /// The blob, if there is one.
+    Blob(Option<Sealed>),
+    /// A page of names; empty after the last.
+    Names(Vec<Name>),
+    /// A page of blocks.
+    Blocks {
+        /// The blocks.
+        blocks: Vec<Sealed>,
+        /// The position after the log's last block.
+        end: u64,
+    },
+}
+
+/// Why the host did not do as asked. It carries no text, which a node would have to distrust.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Fault {
+    /// No room.
+    #[error("the host's disk is full")]
+    Full,
+    /// An append was not at the log's end.
+    #[error("the host's log has moved on")]
+    Conflict,
+    /// The store found its own files damaged.
+    #[error("the host's store is damaged")]
+    Damaged,
+    /// Anything else, silence included.
+    #[error("the host's store failed or did not answer")]
+    Unavailable,
+}
+
+/// Totals for the operator. They name no app, and tell nothing of any call's result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    /// Calls started.
+    pub calls: u64,
+    /// Calls running now.
+    pub running: u64,
+    /// Calls turned away because the node was full.
+    pub overloaded: u64,
+    /// Connections open now.
+    pub connections: u64,
+    /// Components compiled.
+    pub compilations: u64,
+    /// Stored values that failed their check.
+    pub tampered: u64,
+}
+
+/// Why a node stopped.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Halt {
+    /// Its data failed a check of trust.
+    #[error("{0}")]
+    Untrusted(String),
+    /// It cannot run as it was asked to.
+    #[error("{0}")]
+    Misconfigured(String),
+    /// Something else failed.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// From the host to its node.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToNode {
+    /// The first message.
+    Launch(Launch),
+    /// The answer to the request with this number.
+    Reply(u64, Result<Reply, Fault>),
+    /// Asks for [`ToHost::Counters`].
+    Probe,
+    /// Asks the node to finish its calls and stop.
+    Drain,
+}
+
+impl Format for ToNode {
+    const NAME: &'static str = "host message";
+}
+
+/// From a node to its host.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToHost {
+    /// A numbered request.
+    Request(u64, Request),
+    /// The node serves at this address.
+    Ready(SocketAddr),
+    /// The answer to [`ToNode::Probe`].
+    Counters(Counters),
+    /// The node is about to exit with an error.
+    Halt(Halt),
+}
+
+impl Format for ToHost {
+    const NAME: &'static str = "node message";
+}

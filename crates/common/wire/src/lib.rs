@@ -1,0 +1,30 @@
+//! Every format that Cloister stores or sends, each with a version. `docs/formats.md` describes them.
+//!
+//! Internal to Cloister: this crate's interface changes without notice. The formats do not.
+#![forbid(unsafe_code)]
+
+pub mod api;
+pub mod attestation;
+pub mod change;
+pub mod folder;
+mod format;
+pub mod host;
+mod label;
+pub mod limits;
+pub mod manifest;
+mod origin;
+pub mod receipt;
+pub mod roster;
+mod signed;
+pub mod stdio;
+pub mod stored;
+
+pub use format::{Format, Malformed};
+pub use label::{AppId, Label};
+pub use origin::Origin;
+pub use signed::{Forged, Signed, Verified};
+
+/// Milliseconds since 1970 by this machine's clock, which on a node is the host's to set.
+pub fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+}

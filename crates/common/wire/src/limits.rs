@@ -1,0 +1,135 @@
+//! Every bound on size, number and time. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+/// One kibibyte.
+pub const KIB: u64 = 1 << 10;
+/// One mebibyte.
+pub const MIB: u64 = 1 << 20;
+/// One gibibyte.
+pub const GIB: u64 = 1 << 30;
+
+/// Bytes in the name of an app, a function or a bucket.
+pub const NAME: usize = 63;
+/// Bytes in an encoded manifest.
+pub const MANIFEST: u64 = MIB;
+/// Bytes in a signed change: a manifest and what surrounds it.
+pub const CHANGE: u64 = MANIFEST + 64 * KIB;
+/// Functions in one app.
+pub const FUNCTIONS: usize = 256;
+/// Bytes in one component, or in one folder of files.
+pub const ARTIFACT: u64 = 256 * MIB;
+/// Bytes in all the components and folders of one version.
+pub const VERSION: u64 = GIB;
+/// Files and folders in one folder of files.
+pub const FOLDER_ENTRIES: usize = 100_000;
+/// Levels in one folder of files.
+pub const FOLDER_DEPTH: usize = 64;
+/// Versions that an app keeps for `rollback`, the current one included.
+pub const VERSIONS_KEPT: usize = 10;
+/// Secrets in one app.
+pub const SECRETS: usize = 256;
+/// Bytes in one secret.
+pub const SECRET: u64 = 64 * KIB;
+/// Bytes in the name of a secret.
+pub const SECRET_NAME: usize = 128;
+/// Apps on one cluster, deleted ones included.
+pub const APPS: usize = 100_000;
+
+/// Changes that a node works on at once.
+pub const CHANGES: usize = 16;
+/// Changes of one owner among those.
+pub const CHANGES_PER_OWNER: usize = 8;
+/// Compilers that a node runs at once.
+pub const COMPILERS: usize = 2;
+/// How long a compiler may run, unless the operator says otherwise.
+pub const COMPILE_TIME: Duration = Duration::from_secs(90);
+/// How much memory a compiler may use, unless the operator says otherwise.
+pub const COMPILE_MEMORY: u64 = 3 * GIB;
+/// Bytes of machine code for one component.
+pub const MACHINE_CODE: u64 = GIB;
+
+/// A call's memory, scratch files included, unless the manifest says otherwise.
+pub const DEFAULT_MEMORY: u64 = 256 * MIB;
+/// The most memory that a manifest may ask for.
+pub const MEMORY: u64 = 4 * GIB;
+/// A call's time, unless the manifest says otherwise.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest time that a manifest may ask for.
+pub const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// Bytes in a request's body, and in an answer's, unless the manifest says otherwise.
+pub const DEFAULT_BODY: u64 = GIB;
+/// The largest body that a manifest may allow.
+pub const BODY: u64 = 1024 * GIB;
+/// Bytes in the headers of one request or answer.
+pub const HEADERS: u64 = 64 * KIB;
+/// Open files, streams and other handles of one call.
+pub const HANDLES: usize = 1024;
+/// Outgoing requests that one call has open at once.
+pub const EGRESS_REQUESTS: usize = 32;
+/// Calls of one app that run at once.
+pub const APP_CALLS: usize = 128;
+/// Calls of one app that wait for those.
+pub const APP_QUEUE: usize = 1024;
+/// How long a call waits there.
+pub const QUEUE_TIME: Duration = Duration::from_secs(10);
+/// Calls that run on one node at once.
+pub const NODE_CALLS: usize = 1024;
+
+/// Connections to one node.
+pub const CONNECTIONS: usize = 10_000;
+/// Requests at once on one HTTP/2 connection.
+pub const STREAMS: u32 = 256;
+/// How long a TLS handshake may take.
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// How long a connection, or the upload of a change, may make no progress.
+pub const IDLE_TIME: Duration = Duration::from_secs(60);
+/// Requests for evidence that wait at once.
+pub const ATTESTATIONS: usize = 256;
+/// How long a stopping node waits for its calls.
+pub const DRAIN_TIME: Duration = Duration::from_secs(30);
+/// How long a client relies on an attestation before it asks again.
+pub const PIN_TIME: Duration = Duration::from_secs(24 * 3600);
+
+/// Bytes in one line of a function's log. A longer line is split.
+pub const LOG_LINE: usize = 16 * KIB as usize;
+/// Bytes of log from one call.
+pub const CALL_LOG: usize = MIB as usize;
+/// Bytes of one app's log that wait to be stored. Further lines are dropped and counted.
+pub const LOG_BUFFER: usize = 2 * MIB as usize;
+/// Blocks of its log that an app keeps.
+pub const LOG_BLOCKS: u64 = 2048;
+/// Bytes of lines in one such block.
+pub const LOG_BLOCK: usize = 64 * KIB as usize;
+
+/// Receipts under one signature.
+pub const RECEIPT_BATCH: usize = 256;
+/// How long a receipt waits to be fetched.
+pub const RECEIPT_TIME: Duration = Duration::from_secs(600);
+/// Bytes of waiting receipts for one app.
+pub const APP_RECEIPTS: usize = 32 * MIB as usize;
+/// Bytes of waiting receipts on one node, past which each app keeps only its newest.
+pub const NODE_RECEIPTS: usize = 256 * MIB as usize;
+/// Bytes in a receipt or an attestation.
+pub const EVIDENCE: u64 = MIB;
+
+/// Bytes in one message of the host interface.
+pub const FRAME: usize = 8 * MIB as usize;
+/// Bytes of plaintext in one blob.
+pub const BLOB: usize = 2 * MIB as usize;
+/// Bytes of blocks, past which the host ends one answer.
+pub const READ_PAGE: usize = 2 * MIB as usize;
+/// Names in one answer to a listing.
+pub const LIST_PAGE: usize = 4096;
+/// Requests that the host works on at once.
+pub const HOST_REQUESTS: usize = 64;
+/// How long a node waits for the host to answer.
+pub const HOST_TIME: Duration = Duration::from_secs(30);
+
+/// A size as messages give it: exact, in the largest unit that divides it.
+pub fn size(bytes: u64) -> String {
+    let unit = [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")]
+        .into_iter()
+        .find(|(unit, _)| bytes > 0 && bytes.is_multiple_of(*unit));
+    unit.map_or_else(|| format!("{bytes} bytes"), |(unit, name)| format!("{} {name}", bytes / unit))
+}

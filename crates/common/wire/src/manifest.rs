@@ -1,0 +1,199 @@
+//! The canonical manifest: all that an app is, with its code and files pinned by digest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, fixed_bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::limits::{self, size};
+use crate::{Format, Label, Origin};
+
+fixed_bytes!(
+    /// The hash of an encoded manifest.
+    Version,
+    32
+);
+
+/// Who may call an app.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    /// Only its owner.
+    #[default]
+    Owner,
+    /// Anyone.
+    Public,
+}
+
+/// A component or a folder, by its contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Artifact {
+    /// The SHA-256 of its bytes.
+    pub digest: Digest,
+    /// How many they are.
+    pub size: u64,
+}
+
+impl Artifact {
+    /// The artifact with these bytes.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { digest: Digest::of(bytes), size: bytes.len() as u64 }
+    }
+}
+
+/// A folder that a function sees.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    /// An encoded [`crate::folder::Folder`].
+    pub folder: Artifact,
+    /// Whether a call may change its own copy.
+    pub writable: bool,
+}
+
+/// One function, and all that it may use.
+///
+/// A key that a later release adds must be left out of the encoding when it has its default, so
+/// that an app's version stays the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Function {
+    /// Its component.
+    pub code: Artifact,
+    /// Bytes of memory and scratch files for one call.
+    pub memory: u64,
+    /// Milliseconds for one call.
+    pub timeout_ms: u64,
+    /// Bytes in a request's body.
+    pub max_input: u64,
+    /// Bytes in an answer's body.
+    pub max_output: u64,
+    /// Calls at once.
+    pub max_concurrent: Option<u32>,
+    /// Its arguments, after its name.
+    pub args: Vec<String>,
+    /// Its environment.
+    pub env: BTreeMap<String, String>,
+    /// Its settings, for `wasi:config`.
+    pub config: BTreeMap<String, String>,
+    /// The secrets that join them.
+    pub secrets: BTreeSet<String>,
+    /// The buckets that it may open.
+    pub buckets: BTreeSet<Label>,
+    /// The origins that it may call.
+    pub egress: BTreeSet<Origin>,
+    /// Certificates in DER that replace the node's built-in roots for those calls.
+    pub egress_roots: Vec<Bytes>,
+    /// Its folders, by the path at which it sees them.
+    pub files: BTreeMap<String, Mount>,
+}
+
+impl Function {
+    /// A function with the default limits and no rights.
+    pub fn new(code: Artifact) -> Self {
+        Self {
+            code,
+            memory: limits::DEFAULT_MEMORY,
+            timeout_ms: limits::DEFAULT_TIMEOUT.as_millis() as u64,
+            max_input: limits::DEFAULT_BODY,
+            max_output: limits::DEFAULT_BODY,
+            max_concurrent: None,
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            config: BTreeMap::new(),
+            secrets: BTreeSet::new(),
+            buckets: BTreeSet::new(),
+            egress: BTreeSet::new(),
+            egress_roots: Vec::new(),
+            files: BTreeMap::new(),
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let sizes = [
+            ("`source`", self.code.size, limits::ARTIFACT),
+            ("`memory`", self.memory, limits::MEMORY),
+            ("`max_input`", self.max_input, limits::BODY),
+            ("`max_output`", self.max_output, limits::BODY),
+        ];
+        let folders = self.files.values().map(|mount| ("a folder in `files`", mount.folder.size, limits::ARTIFACT));
+        if let Some((what, found, most)) = sizes.into_iter().chain(folders).find(|(_, found, most)| found > most) {
+            return Err(format!("{what} is {}, and the limit is {}", size(found), size(most)));
+        }
+        if !(1..=limits::TIMEOUT.as_millis() as u64).contains(&self.timeout_ms) {
+            return Err(format!("`timeout` must be between 1ms and {}h", limits::TIMEOUT.as_secs() / 3600));
+        }
+        if self.max_concurrent == Some(0) {
+            return Err("`max_concurrent` must be at least 1".into());
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err(format!("{name:?} cannot be the name of an environment variable"));
+        }
+        if let Some(name) = self.secrets.iter().find(|name| self.config.contains_key(*name)) {
+            return Err(format!("{name:?} is both in `config` and in `secrets`"));
+        }
+        if self.files.contains_key("") {
+            return Err("a path in `files` is empty".into());
+        }
+        self.secrets.iter().try_for_each(|name| check_secret_name(name))
+    }
+}
+
+/// Checks that `name` can name a secret.
+pub fn check_secret_name(name: &str) -> Result<(), String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if (1..=limits::SECRET_NAME).contains(&name.len()) && name.chars().all(plain) {
+        return Ok(());
+    }
+    Err(format!("{name:?} cannot name a secret: use up to {} letters, digits, `-`, `_` and `.`", limits::SECRET_NAME))
+}
+
+/// One version of an app.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    /// The app's name.
+    pub name: Label,
+    /// Who may call it.
+    pub access: Access,
+    /// Its functions.
+    pub functions: BTreeMap<Label, Function>,
+}
+
+impl Format for Manifest {
+    const NAME: &'static str = "manifest";
+}
+
+impl Manifest {
+    /// The hash that names this version.
+    pub fn version(&self) -> Version {
+        Version(Digest::of(&self.encode()).0)
+    }
+
+    /// Each component and folder once, in the order in which a deploy sends them.
+    pub fn artifacts(&self) -> BTreeSet<Artifact> {
+        let own = |function: &Function| {
+            function.files.values().map(|mount| mount.folder).chain([function.code]).collect::<Vec<_>>()
+        };
+        self.functions.values().flat_map(own).collect()
+    }
+
+    /// Checks the limits. The client does so for a quick answer, and the node because it must.
+    pub fn check(&self) -> Result<(), String> {
+        if !(1..=limits::FUNCTIONS).contains(&self.functions.len()) {
+            return Err(format!("an app needs between 1 and {} functions", limits::FUNCTIONS));
+        }
+        for (name, function) in &self.functions {
+            function.check().map_err(|cause| format!("function `{name}`: {cause}"))?;
+        }
+        if self.artifacts().iter().map(|artifact| artifact.size).sum::<u64>() > limits::VERSION {
+            return Err(format!("the app's code and files are over the limit of {}", size(limits::VERSION)));
+        }
+        if self.encode().len() as u64 > limits::MANIFEST {
+            return Err(format!("the manifest is over the limit of {}", size(limits::MANIFEST)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! Receipts: a COSE_Sign1 (RFC 9052) over the root of a batch, and one call's path to that root.
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, PublicKey, Signature, SigningKey, fixed_bytes};
+use coset::cbor::Value;
+use coset::iana::Algorithm;
+use coset::{CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable};
+use serde::{Deserialize, Serialize};
+
+use crate::attestation::Attestation;
+use crate::manifest::Version;
+use crate::{Format, Label, Malformed};
+
+const CONTENT_TYPE: &str = "application/cloister-batch";
+const INCLUSION: &str = "cloister-inclusion";
+
+fixed_bytes!(
+    /// Names a call. It is random, and whoever has it can fetch the receipt.
+    CallId,
+    16
+);
+
+fixed_bytes!(
+    /// Keeps a receipt's commitments from confirming a guess.
+    Salt,
+    32
+);
+
+/// What a commitment is to.
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// The path and query that the function saw.
+    Path = 1,
+    /// The request's body.
+    Input = 2,
+    /// The answer's body.
+    Output = 3,
+}
+
+impl Salt {
+    /// The commitment to the bytes whose SHA-256 is `digest`.
+    pub fn commit(&self, part: Part, digest: Digest) -> Digest {
+        Digest::labelled("cloister commit", &[&[part as u8], &self.0, &digest.0])
+    }
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The function returned, and its whole answer was handed to the caller's connection.
+    Completed,
+    /// The function trapped, exited with an error, or gave no proper answer.
+    Failed,
+    /// It ran out of time.
+    OutOfTime,
+    /// It ran out of memory.
+    OutOfMemory,
+    /// The request or the answer was over its limit.
+    TooLarge,
+    /// The caller left, or the node had to give up.
+    Interrupted,
+}
+
+/// The body of a request or an answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    /// How many bytes passed.
+    pub bytes: u64,
+    /// Whether they were all that there was.
+    pub whole: bool,
+    /// The commitment to them.
+    pub commitment: Digest,
+}
+
+/// What a call used, as the node counted it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Microseconds of CPU time.
+    pub cpu_us: u64,
+    /// The most bytes of memory and scratch files that it held.
+    pub peak_memory: u64,
+    /// Bytes of the request's body that were handed to the function.
+    pub consumed: u64,
+    /// Bytes of bodies that it sent to other origins.
+    pub egress_sent: u64,
+    /// Bytes of bodies that it got from them.
+    pub egress_received: u64,
+}
+
+/// What a node states of one call. The attestation beside it names the node and the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims {
+    /// The call.
+    pub call: CallId,
+    /// The app's name.
+    pub app: Label,
+    /// The app's owner. With the name, this gives the app's id.
+    pub owner: PublicKey,
+    /// The app's version.
+    pub version: Version,
+    /// The function.
+    pub function: Label,
+    /// The SHA-256 of its component.
+    pub code: Digest,
+    /// The request's method.
+    pub method: String,
+    /// The commitment to the path and query.
+    pub path: Digest,
+    /// The answer's status, or 0 if the caller left before there was one.
+    pub status: u16,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The request's body.
+    pub input: Stream,
+    /// The answer's body.
+    pub output: Stream,
+    /// What it used.
+    pub usage: Usage,
+    /// When it ended by the host's clock, which proves nothing.
+    pub time_ms: u64,
+}
+
+impl Format for Claims {
+    const NAME: &'static str = "claims";
+}
+
+/// What opens a receipt's commitments. Without it a receipt still shows who ran what, at what cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    /// The salt.
+    pub salt: Salt,
+    /// The path and query.
+    pub path: String,
+}
+
+/// What a node signs: the root of a Merkle tree of encoded [`Claims`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    /// The root.
+    pub root: Digest,
+    /// How many calls it covers.
+    pub size: u32,
+}
+
+impl Format for Batch {
+    const NAME: &'static str = "receipt batch";
+}
+
+impl Batch {
+    /// The COSE signature over this batch.
+    pub fn sign(&self, key: &SigningKey) -> Signature {
+        key.sign(&self.signed_bytes())
+    }
+
+    /// COSE's `Sig_structure` for this batch.
+    pub fn signed_bytes(&self) -> Vec<u8> {
+        self.cose().build().tbs_data(&[])
+    }
+
+    fn cose(&self) -> CoseSign1Builder {
+        let header = HeaderBuilder::new().algorithm(Algorithm::EdDSA).content_type(CONTENT_TYPE.into());
+        CoseSign1Builder::new().protected(header.build()).payload(self.encode())
+    }
+}
+
+/// All that ties one call to a signed batch, and the batch's signer to a platform.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inclusion {
+    /// The evidence for the key that signed the batch.
+    pub attestation: Attestation,
+    /// The call's encoded [`Claims`].
+    pub claims: Bytes,
+    /// Their place in the batch.
+    pub index: u32,
+    /// The siblings on their way to the root.
+    pub path: Vec<Digest>,
+    /// What opens their commitments, unless it was taken out.
+    pub opening: Option<Opening>,
+}
+
+impl Format for Inclusion {
+    const NAME: &'static str = "receipt inclusion";
+}
+
+/// A receipt, not yet checked.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    /// The COSE payload.
+    pub batch: Batch,
+    /// The COSE signature.
+    pub signature: Signature,
+    /// The one unprotected COSE header.
+    pub inclusion: Inclusion,
+}
+
+impl Receipt {
+    /// The receipt as a file holds it.
+    pub fn encode(&self) -> Vec<u8> {
+        let header = HeaderBuilder::new().text_value(INCLUSION.into(), Value::Bytes(self.inclusion.encode()));
+        let cose = self.batch.cose().unprotected(header.build()).signature(self.signature.0.into()).build();
+        cose.to_tagged_vec().expect("the headers have no duplicate")
+    }
+
+    /// Reads a receipt. Only its one encoding is accepted, so no byte of it goes unchecked.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        const MALFORMED: Malformed = Malformed::Shape("receipt");
+        let cose = CoseSign1::from_tagged_slice(bytes).map_err(|_| MALFORMED)?;
+        let [(_, Value::Bytes(inclusion))] = &cose.unprotected.rest[..] else { return Err(MALFORMED) };
+        let receipt = Self {
+            batch: Batch::decode(&cose.payload.ok_or(MALFORMED)?)?,
+            signature: Signature(cose.signature.try_into().map_err(|_| MALFORMED)?),
+            inclusion: Inclusion::decode(inclusion)?,
+        };
+        if receipt.encode() == bytes { Ok(receipt) } else { Err(MALFORMED) }
+    }
+}

@@ -1,0 +1,163 @@
+//! What a cluster is born with, and the id that follows from it.
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, PublicKey, fixed_bytes, support};
+use serde::{Deserialize, Serialize};
+
+use crate::Format;
+
+/// A kind of trusted execution environment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    /// No hardware: every protocol runs, but anyone can forge the evidence.
+    Sim,
+    /// AMD SEV-SNP.
+    Snp,
+    /// Intel TDX.
+    Tdx,
+    /// Intel SGX.
+    Sgx,
+    /// AWS Nitro Enclaves.
+    Nitro,
+}
+
+impl Platform {
+    const NAMES: [(Self, &str); 5] =
+        [(Self::Sim, "sim"), (Self::Snp, "snp"), (Self::Tdx, "tdx"), (Self::Sgx, "sgx"), (Self::Nitro, "nitro")];
+}
+
+impl std::str::FromStr for Platform {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::NAMES.into_iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        found.map(|(platform, _)| platform).ok_or("expected sim, snp, tdx, sgx or nitro")
+    }
+}
+
+impl std::fmt::Display for Platform {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(Self::NAMES[*self as usize].1)
+    }
+}
+
+/// What a platform measured of the program that it launched. Its length depends on the platform.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Measurement(pub Vec<u8>);
+
+impl std::str::FromStr for Measurement {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (short, long) = (support::from_hex::<32>(text), support::from_hex::<48>(text));
+        short.map(Vec::from).or(long.map(Vec::from)).map(Self).map_err(|_| "expected 64 or 96 hexadecimal digits")
+    }
+}
+
+impl TryFrom<String> for Measurement {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Measurement> for String {
+    fn from(measurement: Measurement) -> String {
+        measurement.to_string()
+    }
+}
+
+impl std::fmt::Display for Measurement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&support::to_hex(&self.0))
+    }
+}
+
+/// A job that a node may do in a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Holds the keys and the policy.
+    Keeper,
+    /// Runs functions.
+    Worker,
+    /// Remembers the newest position of each log.
+    Witness,
+}
+
+/// One kind of node that a cluster admits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Member {
+    /// Where it runs.
+    pub platform: Platform,
+    /// What it runs. Only `sim` may leave this open, so that its data survives a rebuild.
+    pub measurement: Option<Measurement>,
+    /// The lowest firmware level, in the platform's own encoding. Empty on `sim`.
+    pub firmware: Bytes,
+    /// What it may do.
+    pub roles: Vec<Role>,
+}
+
+/// Who may ever hold a cluster's keys. It is part of the cluster's id, so nobody can widen it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Roster {
+    /// The nodes that it admits.
+    pub members: Vec<Member>,
+    /// The keys of its first witnesses.
+    pub witnesses: Vec<PublicKey>,
+    /// Its only owner, if it was born for one.
+    pub owner: Option<PublicKey>,
+}
+
+impl Format for Roster {
+    const NAME: &'static str = "roster";
+}
+
+impl Roster {
+    /// The roster of one machine that runs any `sim` node.
+    pub fn sim(owner: Option<PublicKey>) -> Self {
+        let roles = vec![Role::Keeper, Role::Worker];
+        let member = Member { platform: Platform::Sim, measurement: None, firmware: Bytes::new(), roles };
+        Self { members: vec![member], witnesses: Vec::new(), owner }
+    }
+
+    /// Whether a node with this platform and measurement may take `role`.
+    pub fn admits(&self, platform: Platform, measurement: &Measurement, role: Role) -> bool {
+        self.members.iter().any(|member| {
+            let measured = member.measurement.as_ref().map_or(platform == Platform::Sim, |own| own == measurement);
+            member.platform == platform && measured && member.roles.contains(&role)
+        })
+    }
+}
+
+fixed_bytes!(
+    /// The hash of a cluster's first key and its roster.
+    ClusterId,
+    32
+);
+
+/// The public facts of a cluster's birth.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Genesis {
+    /// The cluster's first signing key.
+    pub key: PublicKey,
+    /// Its roster.
+    pub roster: Roster,
+}
+
+impl Format for Genesis {
+    const NAME: &'static str = "genesis";
+}
+
+impl Genesis {
+    /// The cluster's id.
+    pub fn id(&self) -> ClusterId {
+        ClusterId(Digest::of(&self.encode()).0)
+    }
+}

@@ -1,0 +1,81 @@
+//! What a node seals and stores.
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, PublicKey, SecretKey};
+use serde::{Deserialize, Serialize};
+
+use crate::Format;
+use crate::api::LogLine;
+use crate::manifest::Version;
+
+/// A cluster's own keys, sealed under the platform's key.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Identity {
+    /// The key from which its signing key and its storage keys are derived.
+    pub root: SecretKey,
+    /// The CA's P-256 key, in PKCS #8.
+    pub ca: Bytes,
+}
+
+impl Format for Identity {
+    const NAME: &'static str = "identity";
+}
+
+/// One link of a log. Its seal names its writer, and binds it to its log and position.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Block {
+    /// The hash of the sealed block before it; zeros for the first.
+    pub previous: Digest,
+    /// The first position that the log still has to hold, so that trimming differs from loss.
+    pub floor: u64,
+    /// An encoded [`Writes`] or [`Lines`].
+    pub body: Bytes,
+}
+
+impl Format for Block {
+    const NAME: &'static str = "block";
+}
+
+/// Writes that take effect together.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Writes {
+    /// Their Lamport time.
+    pub time: u64,
+    /// Keys and their new values. A delete is the value `None`.
+    pub entries: Vec<(Bytes, Option<Bytes>)>,
+}
+
+impl Format for Writes {
+    const NAME: &'static str = "writes";
+}
+
+/// Lines of an app's log.
+#[derive(Serialize, Deserialize)]
+pub struct Lines(pub Vec<LogLine>);
+
+impl Format for Lines {
+    const NAME: &'static str = "lines";
+}
+
+/// The keeper's record of one app. Its manifests and secrets are records of their own.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AppRecord {
+    /// Its owner.
+    pub owner: PublicKey,
+    /// How many changes it has had.
+    pub counter: u64,
+    /// The owner's clock at the last of them.
+    pub time_ms: u64,
+    /// Its master key. A deleted app has none.
+    pub key: Option<SecretKey>,
+    /// The versions that it keeps, the current one last.
+    pub versions: Vec<Version>,
+}
+
+impl Format for AppRecord {
+    const NAME: &'static str = "app record";
+}
