@@ -1,0 +1,119 @@
+//! One app as the keeper's records describe it, and the records that each change writes.
+//!
+//! An app has the records `NAME/app`, `NAME/version/HASH` and `NAME/secret/SECRET`.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use cloister_crypto::{PublicKey, SecretKey};
+use cloister_state::Records;
+use cloister_wire::api::{AppDetails, AppInfo};
+use cloister_wire::change::{Action, Change};
+use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::stored::AppRecord;
+use cloister_wire::{AppId, Format, Label, Malformed, limits};
+
+/// An app between two changes.
+pub struct App {
+    /// Its name.
+    pub name: Label,
+    /// Its id.
+    pub id: AppId,
+    /// Its owner, key and counters.
+    pub record: AppRecord,
+    /// The manifests of the versions that it keeps, the current one last.
+    pub manifests: Vec<Manifest>,
+    /// Its secrets.
+    pub secrets: BTreeMap<String, String>,
+}
+
+impl App {
+    /// What an app is before its first change.
+    pub(crate) fn unborn(name: Label, owner: PublicKey) -> Self {
+        let record = AppRecord { owner, counter: 0, time_ms: 0, key: None, versions: Vec::new() };
+        Self { id: AppId::new(&owner, &name), name, record, manifests: Vec::new(), secrets: BTreeMap::new() }
+    }
+
+    /// The app that a record's key belongs to.
+    pub(crate) fn name_in(key: &[u8]) -> Option<Label> {
+        str::from_utf8(key).ok()?.split_once('/')?.0.parse().ok()
+    }
+
+    pub(crate) fn load(name: Label, records: &Records) -> Result<Self, Malformed> {
+        let get = |key: Bytes| records.get(&key).map_or(&[][..], |value| value);
+        let record = AppRecord::decode(get(app_key(&name)))?;
+        let manifests = record.versions.iter().map(|version| Manifest::decode(get(version_key(&name, version))));
+        let manifests = manifests.collect::<Result<_, _>>()?;
+        let prefix = secret_key(&name, "");
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let secrets =
+            records.scan(prefix.clone()).map(|(key, value)| (text(&key[prefix.len()..]), text(value))).collect();
+        Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, secrets })
+    }
+
+    /// The current version and its manifest, if one is deployed.
+    pub fn current(&self) -> Option<(Version, &Manifest)> {
+        self.record.versions.last().copied().zip(self.manifests.last())
+    }
+
+    /// What `viewer` may learn of the app.
+    pub fn describe(&self, viewer: Option<PublicKey>) -> AppInfo {
+        let details = (viewer == Some(self.record.owner)).then(|| {
+            let current = self.manifests.last();
+            let mut earlier = self.record.versions.clone();
+            AppDetails {
+                counter: self.record.counter,
+                deleted: self.record.key.is_none(),
+                version: earlier.pop(),
+                earlier,
+                access: current.map(|manifest| manifest.access).unwrap_or_default(),
+                functions: current.iter().flat_map(|manifest| manifest.functions.keys().cloned()).collect(),
+                secrets: self.secrets.keys().cloned().collect(),
+            }
+        });
+        AppInfo { name: self.name.clone(), id: self.id, owner: self.record.owner, details }
+    }
+
+    /// The writes that carry out `change`, with `key` as the app's key.
+    pub(crate) fn writes(&self, change: &Change, key: &SecretKey) -> Vec<(Bytes, Option<Bytes>)> {
+        let (name, old) = (&self.name, &self.record);
+        let mut new =
+            AppRecord { counter: change.counter, time_ms: change.time_ms, key: Some(key.clone()), ..old.clone() };
+        let mut writes = Vec::new();
+        match &change.action {
+            Action::Deploy(manifest) => {
+                let version = manifest.version();
+                // Deploying what already runs must not push out the version to roll back to.
+                if new.versions.last() != Some(&version) {
+                    new.versions.push(version);
+                    new.versions.drain(..new.versions.len().saturating_sub(limits::VERSIONS_KEPT));
+                    writes.push((version_key(name, &version), Some(manifest.encode().into())));
+                }
+            }
+            Action::Rollback(_) => drop(new.versions.pop()),
+            Action::SetSecret { name: secret, value } => {
+                writes.push((secret_key(name, secret), Some(value.clone().into())))
+            }
+            Action::Delete => {
+                (new.key, new.versions) = (None, Vec::new());
+                writes.extend(self.secrets.keys().map(|secret| (secret_key(name, secret), None)));
+            }
+        }
+        let dropped = old.versions.iter().filter(|version| !new.versions.contains(version));
+        writes.extend(dropped.map(|version| (version_key(name, version), None)));
+        writes.push((app_key(name), Some(new.encode().into())));
+        writes
+    }
+}
+
+fn app_key(app: &Label) -> Bytes {
+    format!("{app}/app").into()
+}
+
+fn version_key(app: &Label, version: &Version) -> Bytes {
+    format!("{app}/version/{version}").into()
+}
+
+fn secret_key(app: &Label, secret: &str) -> Bytes {
+    format!("{app}/secret/{secret}").into()
+}

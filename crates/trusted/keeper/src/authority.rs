@@ -1,0 +1,103 @@
+//! The cluster's certificate authority, whose key never leaves the TEE.
+//!
+//! There is one CA key, but a CA certificate for each host by which callers know the cluster. Each
+//! is constrained to that host, so trusting it in a browser gives the cluster no other site.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use cloister_crypto::random;
+use cloister_wire::host::Halt;
+use cloister_wire::roster::ClusterId;
+use rcgen::{
+    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, Error, ExtendedKeyUsagePurpose,
+    GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SerialNumber, date_time_ymd,
+};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const CA_DAYS: u32 = 365;
+const SERVER_DAYS: u32 = 90;
+
+/// Issues the certificates that a cluster's nodes serve.
+pub struct Authority {
+    params: CertificateParams,
+    key: KeyPair,
+    /// The key of this run's server certificates.
+    server_key: KeyPair,
+}
+
+impl Authority {
+    /// A new P-256 key, which unlike Ed25519 every browser accepts.
+    pub(crate) fn generate_key() -> Result<Vec<u8>, Halt> {
+        Ok(KeyPair::generate().map_err(failed)?.serialize_der())
+    }
+
+    pub(crate) fn new(key: &[u8], cluster: ClusterId) -> Result<Self, Halt> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = named(format!("Cloister cluster {cluster:.32}"));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        Ok(Self {
+            params,
+            key: KeyPair::try_from(key).map_err(failed)?,
+            server_key: KeyPair::generate().map_err(failed)?,
+        })
+    }
+
+    /// The CA's certificate, good for `host` alone.
+    pub fn certificate_for(&self, host: &ServerName<'_>) -> Result<CertificateDer<'static>, Error> {
+        let addresses = |address, prefix| GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(address, prefix));
+        // A kind of name that is not mentioned is not constrained, so both kinds always are.
+        let (permitted_subtrees, excluded_subtrees) = match host {
+            ServerName::IpAddress(address) => {
+                let address = IpAddr::from(*address);
+                let own = addresses(address, if address.is_ipv4() { 32 } else { 128 });
+                (vec![own, GeneralSubtree::DnsName("invalid".into())], Vec::new())
+            }
+            name => {
+                let all = [IpAddr::from([0u8; 4]), IpAddr::from([0u8; 16])].map(|any| addresses(any, 0));
+                (vec![GeneralSubtree::DnsName(name.to_str().into())], all.into())
+            }
+        };
+        let mut params = dated(self.params.clone(), CA_DAYS);
+        params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees });
+        Ok(params.self_signed(&self.key)?.into())
+    }
+
+    /// A server certificate for `host`, on [`Authority::server_key`].
+    pub fn issue(&self, host: &str) -> Result<CertificateDer<'static>, Error> {
+        let mut params = dated(CertificateParams::new([host.to_owned()])?, SERVER_DAYS);
+        params.distinguished_name = named("Cloister node".into());
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        Ok(params.signed_by(&self.server_key, &Issuer::from_params(&self.params, &self.key))?.into())
+    }
+
+    /// The key of the certificates that [`Authority::issue`] makes.
+    pub fn server_key(&self) -> PrivateKeyDer<'static> {
+        PrivatePkcs8KeyDer::from(self.server_key.serialize_der()).into()
+    }
+}
+
+fn named(name: String) -> DistinguishedName {
+    let mut names = DistinguishedName::new();
+    names.push(DnType::CommonName, name);
+    names
+}
+
+/// The dates come from the host's clock. A wrong one costs availability only: the caller judges them.
+fn dated(mut params: CertificateParams, days: u32) -> CertificateParams {
+    const YEAR_9000_MS: u64 = 221_845_392_000_000;
+    let now = date_time_ymd(1970, 1, 1) + Duration::from_millis(cloister_wire::unix_millis().min(YEAR_9000_MS));
+    (params.not_before, params.not_after) = (now - DAY, now + DAY * days);
+    params.serial_number = Some(SerialNumber::from_slice(&random::<16>()));
+    params
+}
+
+fn failed(cause: Error) -> Halt {
+    Halt::Failed(format!("cannot set up the cluster's CA: {cause}"))
+}

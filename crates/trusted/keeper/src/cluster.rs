@@ -1,0 +1,118 @@
+//! A cluster's birth, and the keys that it keeps from then on.
+
+use std::io;
+use std::sync::Arc;
+
+use cloister_crypto::{Digest, Name, Purpose, SecretKey, SigningKey};
+use cloister_state::{Log, Records, Shelf, Vault};
+use cloister_tee::Tee;
+use cloister_wire::attestation::{Attestation, ReportData, Statement, Subject};
+use cloister_wire::host::Halt;
+use cloister_wire::roster::{ClusterId, Genesis, Role, Roster};
+use cloister_wire::stored::Identity;
+use cloister_wire::{AppId, Format, Signed};
+
+use crate::authority::Authority;
+
+const IDENTITY: &str = "the cluster's identity (or with its roster or sealing key)";
+const RECORDS: &str = "the keeper's records";
+
+/// The cluster that this node belongs to.
+pub struct Cluster {
+    tee: Arc<dyn Tee>,
+    vault: Vault,
+    genesis: Genesis,
+    id: ClusterId,
+    root: SecretKey,
+    signer: SigningKey,
+    authority: Authority,
+}
+
+impl Cluster {
+    /// Opens the cluster that the host stores, with its records, or creates one if it stores none.
+    pub(crate) async fn open(
+        tee: Arc<dyn Tee>,
+        vault: Vault,
+        roster: Roster,
+        new: bool,
+    ) -> Result<(Self, Records), Halt> {
+        if ![Role::Keeper, Role::Worker].into_iter().all(|role| roster.admits(tee.platform(), tee.measurement(), role))
+        {
+            return Err(Halt::Untrusted("this node is not on the cluster's roster".into()));
+        }
+        let sealing_key = tee.sealing_key(&roster).map_err(|cause| {
+            let message = format!("cannot get the platform's sealing key: {cause}");
+            if cause.kind() == io::ErrorKind::InvalidData { Halt::Untrusted(message) } else { Halt::Failed(message) }
+        })?;
+        // The one name that is no keyed hash: it is needed before there is a key, and a wrong
+        // sealing key must fail to open the identity, not fail to find it.
+        let name = Name(Digest::of(b"cloister identity").0);
+        let shelf = Shelf::new(vault.clone(), sealing_key, Purpose::Identity, name);
+        let stored = if new { shelf.get(name, IDENTITY).await? } else { Some(shelf.require(name, IDENTITY).await?) };
+        let identity = match &stored {
+            Some(bytes) => Identity::decode(bytes).map_err(|cause| Halt::Misconfigured(cause.to_string()))?,
+            None => Identity { root: SecretKey::generate(), ca: Authority::generate_key()?.into() },
+        };
+
+        let mut records = Records::new(Log::new(vault.clone(), identity.root.derive("cloister records", &[]), RECORDS));
+        if stored.is_none() {
+            // The log starts before the identity exists, so an identity with no log is never honest.
+            records.write(Vec::new()).await?;
+            shelf.put(name, &identity.encode()).await?;
+        }
+        records.catch_up().await?;
+        if !records.has_history() {
+            return Err(vault.tampered(RECORDS, "they are missing").into());
+        }
+
+        let signer = SigningKey::from_seed(&identity.root.derive("cloister cluster key", &[]));
+        let genesis = Genesis { key: signer.public(), roster };
+        let id = genesis.id();
+        let authority = Authority::new(&identity.ca, id)?;
+        Ok((Self { tee, vault, genesis, id, root: identity.root, signer, authority }, records))
+    }
+
+    /// The cluster's id.
+    pub fn id(&self) -> ClusterId {
+        self.id
+    }
+
+    /// The cluster's roster.
+    pub fn roster(&self) -> &Roster {
+        &self.genesis.roster
+    }
+
+    /// The cluster's certificate authority.
+    pub fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    /// States `subject`, and has the platform vouch for the statement. It may block.
+    pub fn attest(&self, subject: Subject) -> io::Result<Attestation> {
+        let statement = Signed::new(&Statement { genesis: self.genesis.clone(), subject }, &self.signer);
+        Ok(Attestation { evidence: self.tee.evidence(&ReportData::of(&statement))?, statement })
+    }
+
+    /// Where an app's machine code is cached.
+    ///
+    /// Whoever can seal machine code owns the node, so this key is the cluster's and never an app's.
+    /// It differs by app, so that no owner learns what another has deployed.
+    pub fn machine_code(&self, app: AppId) -> Shelf {
+        let key = self.root.derive("cloister machine code", &[&app.0]);
+        let space = key.name("cloister space", &[]);
+        Shelf::new(self.vault.clone(), key, Purpose::MachineCode, space)
+    }
+
+    /// Where an app's components and folders are kept, under its own `key`.
+    ///
+    /// The space does not depend on that key, so a deploy can sweep up after one that crashed.
+    pub fn artifacts(&self, app: AppId, key: &SecretKey) -> Shelf {
+        let space = self.root.name("cloister artifacts", &[&app.0]);
+        Shelf::new(self.vault.clone(), key.derive("cloister artifacts", &[]), Purpose::Artifact, space)
+    }
+
+    /// The log of what the functions of the app with this `key` print.
+    pub fn function_log(&self, key: &SecretKey) -> Log {
+        Log::new(self.vault.clone(), key.derive("cloister function log", &[]), "the app's log")
+    }
+}

@@ -1,0 +1,124 @@
+//! The way of a call: route, authorise, admit, run in a fresh sandbox, answer, and leave a receipt.
+
+use std::sync::Arc;
+
+use cloister_keeper::App;
+use cloister_runtime::{Call, Report};
+use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::manifest::Access;
+use cloister_wire::{AppId, limits};
+use http::header::{CONTENT_LENGTH, HOST};
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use hyper::body::{Body, Incoming};
+
+use super::bodies::{Reply, Upload};
+use super::connection::Connection;
+
+pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>) -> Result<Response<Reply>, Problem> {
+    let (keeper, worker) = (&connection.gateway.keeper, &connection.gateway.worker);
+
+    // Route. From here on the call holds one release, whatever is deployed meanwhile.
+    let uri = std::mem::take(request.uri_mut());
+    let (app, function, rest) = split(&uri);
+    let no_app = || Cause::NotFound.because(format!("there is no app `{app}`; call https://HOST/APP/FUNCTION"));
+    let release = keeper.app(app).and_then(|app| worker.release(&app)).ok_or_else(no_app)?;
+    let (version, manifest) = release.app.current().ok_or_else(no_app)?;
+
+    // Authorise.
+    let headers = request.headers();
+    check_pin(headers, &release.app)?;
+    let stdio = headers.contains_key(header::STDIO);
+    if manifest.access == Access::Owner || stdio {
+        connection.require_owner(headers, release.app.record.owner)?;
+    }
+    let entry = release.function(function)?;
+    if request.body().size_hint().lower() > entry.spec.max_input {
+        let limit = limits::size(entry.spec.max_input);
+        return Err(Cause::TooLarge.because(format!("the request's body is over the function's limit of {limit}")));
+    }
+    let inner = inner_uri(&uri, headers, rest)?;
+
+    // Admit.
+    let seat = worker.admit(&release, entry).await?;
+    let function = release.load(entry).await?;
+
+    // Run.
+    let wants_receipt = request.headers().contains_key(header::RECEIPT);
+    let draft =
+        wants_receipt.then(|| release.tenant.receipts.draft(&release.app, version, entry, request.method(), &inner));
+    let is_head = request.method() == Method::HEAD;
+    *request.uri_mut() = inner;
+    strip_platform_headers(request.headers_mut());
+    let request = request.map(|body| Upload::new(body, draft.clone(), entry.spec.max_input));
+    let (busy, accounts) = (connection.busy(), draft.clone());
+    let on_end = move |report: Report| {
+        accounts.into_iter().for_each(|draft| draft.ran(&report));
+        drop((seat, busy));
+    };
+    let mut response = match function.call(Call { request, stdio, on_end }).await {
+        Ok(mut response) => {
+            strip_platform_headers(response.headers_mut());
+            // All apps share one origin, and this header would let one's script intercept the others.
+            response.headers_mut().remove("service-worker-allowed");
+            response.map(Reply::from)
+        }
+        Err(failure) => Problem::from(failure).into_response(),
+    };
+
+    // Answer. The receipt is issued once the function has ended and both bodies have passed.
+    let status = response.status();
+    if let Some(draft) = &draft {
+        draft.answered(status);
+        response.headers_mut().extend(HeaderValue::try_from(draft.call().to_string()).map(|id| (header::CALL, id)));
+    }
+    let bodiless = is_head || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&status);
+    let length = if bodiless { Some(0) } else { declared_length(response.headers()) };
+    Ok(response.map(|reply| reply.watched(connection.clone(), draft, length)))
+}
+
+/// `/APP/NAME/REST?QUERY` as its app, its function and all that follows.
+fn split(uri: &Uri) -> (&str, &str, &str) {
+    fn segment(path: &str) -> (&str, &str) {
+        let path = path.strip_prefix('/').unwrap_or(path);
+        path.split_at(path.find(['/', '?']).unwrap_or(path.len()))
+    }
+    let (app, rest) = segment(uri.path_and_query().map_or("", PathAndQuery::as_str));
+    let (function, rest) = segment(rest);
+    (app, function, rest)
+}
+
+/// The URI that the function sees.
+fn inner_uri(outer: &Uri, headers: &HeaderMap, rest: &str) -> Result<Uri, Problem> {
+    let authority = outer.authority().cloned().or_else(|| Authority::try_from(headers.get(HOST)?.as_bytes()).ok());
+    let path = match rest {
+        "" | "/" => Ok(PathAndQuery::from_static("/")),
+        _ if rest.starts_with('?') => format!("/{rest}").try_into(),
+        _ => rest.try_into(),
+    };
+    let parts = authority.zip(path.ok());
+    let uri = parts.and_then(|(authority, path)| {
+        Uri::builder().scheme(Scheme::HTTPS).authority(authority).path_and_query(path).build().ok()
+    });
+    uri.ok_or_else(|| Cause::BadRequest.because("the request needs a valid path and `Host` header"))
+}
+
+/// Anyone can deploy an app of any name on some cluster, so a caller may say which id it means.
+fn check_pin(headers: &HeaderMap, app: &App) -> Result<(), Problem> {
+    let Some(pinned) = headers.get(header::APP) else { return Ok(()) };
+    if pinned.to_str().ok().and_then(|pinned| pinned.parse::<AppId>().ok()) == Some(app.id) {
+        return Ok(());
+    }
+    let App { name, id, record, .. } = app;
+    Err(Cause::WrongApp
+        .because(format!("`{name}` is not the app that you pinned: it has the id {id} and the owner {}", record.owner)))
+}
+
+fn strip_platform_headers(headers: &mut HeaderMap) {
+    let ours: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with(header::PREFIX)).cloned().collect();
+    ours.iter().for_each(|name| drop(headers.remove(name)));
+}
+
+fn declared_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}

@@ -1,0 +1,157 @@
+//! One caller's connection: its handshake, its HTTP, who is on it, and when it has idled too long.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cloister_crypto::PublicKey;
+use cloister_link::{net, tls};
+use cloister_wire::api::{self, Cause, Problem, header};
+use cloister_wire::attestation::{Binding, Introduction};
+use cloister_wire::{Format, Signed, limits};
+use http::{HeaderMap, HeaderValue, Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{sleep, timeout};
+
+use super::bodies::Reply;
+use super::{Gateway, call, routes};
+
+/// Bytes of request bodies that one HTTP/2 stream, and one connection, may have in flight.
+const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = 4 << 20;
+/// How long a closing connection goes on reading, so that a reset does not destroy its last answer.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Connection {
+    pub gateway: Arc<Gateway>,
+    pub binding: Binding,
+    /// The last introduction that passed, so that its signature is checked once.
+    caller: Mutex<Option<(HeaderValue, PublicKey)>>,
+    /// Requests and functions at work for this connection.
+    busy: AtomicUsize,
+    progressed: AtomicBool,
+}
+
+/// Keeps a connection from counting as idle.
+pub struct Busy(Arc<Connection>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.note_progress();
+        self.0.busy.fetch_sub(1, Relaxed);
+    }
+}
+
+pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
+    let Some(acceptor) = gateway.certificates.acceptor(local) else { return };
+    let Ok(Ok(mut stream)) = timeout(limits::HANDSHAKE_TIME, acceptor.accept(stream)).await else { return };
+    let session = stream.get_ref().1;
+    let (Ok(binding), h2) = (tls::binding(session), session.alpn_protocol() == Some(tls::H2)) else { return };
+    let connection =
+        Arc::new(Connection { gateway, binding, caller: Mutex::default(), busy: 0.into(), progressed: false.into() });
+
+    let service = service_fn(|request| connection.clone().answer(request));
+    let io = TokioIo::new(&mut stream);
+    if h2 {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.max_concurrent_streams(limits::STREAMS).max_header_list_size(limits::HEADERS as u32);
+        builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+        connection
+            .supervise(Box::pin(builder.serve_connection(io, service)).as_mut(), |http| http.graceful_shutdown())
+            .await;
+    } else {
+        let mut builder = http1::Builder::new();
+        builder.max_buf_size(limits::HEADERS as usize).header_read_timeout(None);
+        connection
+            .supervise(Box::pin(builder.serve_connection(io, service)).as_mut(), |http| http.graceful_shutdown())
+            .await;
+    }
+    let linger = async {
+        stream.shutdown().await?;
+        tokio::io::copy(stream.get_mut().0, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(LINGER, linger).await;
+}
+
+impl Connection {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
+        let _busy = self.busy();
+        let answer = if request.uri().path().starts_with(api::PREFIX) {
+            Box::pin(routes::answer(&self, request)).await
+        } else {
+            call::answer(&self, request).await
+        };
+        Ok(answer.unwrap_or_else(Problem::into_response))
+    }
+
+    /// Serves until the caller leaves, the node closes, or nothing has happened for too long.
+    async fn supervise<H: Future>(&self, mut http: Pin<&mut H>, close: fn(Pin<&mut H>)) {
+        let closing = self.gateway.close_connections.child_token();
+        let mut idle = pin!(async {
+            loop {
+                sleep(limits::IDLE_TIME).await;
+                if self.busy.load(Relaxed) == 0 && !self.progressed.swap(false, Relaxed) {
+                    break;
+                }
+            }
+        });
+        tokio::select! {
+            biased;
+            _ = &mut http => return,
+            () = closing.cancelled() => {}
+            () = &mut idle => {}
+        }
+        close(http.as_mut());
+        let _ = timeout(LINGER, http).await;
+    }
+
+    pub fn busy(self: &Arc<Self>) -> Busy {
+        self.busy.fetch_add(1, Relaxed);
+        Busy(self.clone())
+    }
+
+    pub fn note_progress(&self) {
+        self.progressed.store(true, Relaxed);
+    }
+
+    /// The key that the request proves, if it claims one.
+    pub fn caller(&self, headers: &HeaderMap) -> Result<Option<PublicKey>, Problem> {
+        let Some(claim) = headers.get(header::CALLER) else { return Ok(None) };
+        if let Some((_, key)) = self.caller.lock().as_ref().filter(|(known, _)| known == claim) {
+            return Ok(Some(*key));
+        }
+        let expected = Introduction { cluster: self.gateway.keeper.cluster().id(), binding: self.binding };
+        let signed = BASE64_STANDARD.decode(claim).ok().and_then(|bytes| Signed::<Introduction>::decode(&bytes).ok());
+        let proven = signed.and_then(|signed| signed.verify().ok()).filter(|proven| proven.value == expected);
+        let key = proven
+            .ok_or_else(|| Cause::Unauthenticated.because("the caller's signature is not for this connection"))?
+            .signer;
+        *self.caller.lock() = Some((claim.clone(), key));
+        Ok(Some(key))
+    }
+
+    /// The key that the request has to prove.
+    pub fn known_caller(&self, headers: &HeaderMap) -> Result<PublicKey, Problem> {
+        let advice = "only the owner may do this: use the `cloister` command, or `cloister proxy` for other clients";
+        self.caller(headers)?.ok_or_else(|| Cause::Unauthenticated.because(advice))
+    }
+
+    /// Checks that the request comes from `owner`.
+    pub fn require_owner(&self, headers: &HeaderMap, owner: PublicKey) -> Result<(), Problem> {
+        match self.known_caller(headers)? {
+            caller if caller == owner => Ok(()),
+            caller => {
+                Err(Cause::Forbidden.because(format!("only the owner, {owner}, may do this, and your key is {caller}")))
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Where TLS ends. [`call`] is the way of a call, and [`routes`] are the platform's own.
+
+mod bodies;
+mod call;
+mod certificates;
+mod connection;
+mod routes;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use certificates::Certificates;
+use cloister_keeper::Keeper;
+use cloister_link::net::Listener;
+use cloister_wire::host::{Counters, Halt};
+use cloister_wire::limits;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::worker::Worker;
+
+/// How long connections get to send what they still hold, once all calls have ended.
+const FLUSH_TIME: Duration = Duration::from_secs(3);
+
+pub struct Gateway {
+    keeper: Arc<Keeper>,
+    worker: Arc<Worker>,
+    certificates: Arc<Certificates>,
+    attestations: Semaphore,
+    connections: TaskTracker,
+    stop_accepting: CancellationToken,
+    close_connections: CancellationToken,
+}
+
+impl Gateway {
+    pub fn start(
+        listener: Listener,
+        keeper: Arc<Keeper>,
+        worker: Arc<Worker>,
+        public_ip: Option<IpAddr>,
+    ) -> Result<Arc<Self>, Halt> {
+        let certificates = Certificates::new(keeper.clone(), public_ip);
+        let gateway = Arc::new(Self {
+            keeper,
+            worker,
+            certificates: certificates.map_err(|cause| Halt::Failed(format!("cannot set up TLS: {cause}")))?,
+            attestations: Semaphore::new(limits::ATTESTATIONS),
+            connections: TaskTracker::new(),
+            stop_accepting: CancellationToken::new(),
+            close_connections: CancellationToken::new(),
+        });
+        tokio::spawn(gateway.stop_accepting.clone().run_until_cancelled_owned(gateway.clone().accept(listener)));
+        Ok(gateway)
+    }
+
+    async fn accept(self: Arc<Self>, listener: Listener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, local)) if self.connections.len() < limits::CONNECTIONS => {
+                    self.connections.spawn(connection::serve(self.clone(), stream, local));
+                }
+                Ok(_one_too_many) => {}
+                // Out of descriptors, most likely.
+                Err(_) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    /// Takes no new work, and finishes what it has.
+    pub async fn drain(&self) {
+        self.stop_accepting.cancel();
+        self.worker.drain().await;
+        self.close_connections.cancel();
+        self.connections.close();
+        let _ = timeout(FLUSH_TIME, self.connections.wait()).await;
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters { connections: self.connections.len() as u64, ..self.worker.counters() }
+    }
+}

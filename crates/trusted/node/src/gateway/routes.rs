@@ -1,0 +1,93 @@
+//! The routes under `/.cloister/v1/`.
+
+use std::sync::Arc;
+
+use cloister_keeper::App;
+use cloister_wire::api::{self, Cause, Problem};
+use cloister_wire::attestation::{Challenge, Subject};
+use cloister_wire::{Format, limits};
+use futures::TryStreamExt;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use rustls::pki_types::ServerName;
+use tokio::time::timeout;
+use tokio_util::io::StreamReader;
+
+use super::bodies::Reply;
+use super::connection::Connection;
+use crate::worker::Release;
+
+const CHALLENGE_BYTES: usize = 1024;
+const BINARY: &str = "application/octet-stream";
+
+type Answer = Result<Response<Reply>, Problem>;
+
+pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) -> Answer {
+    let (keeper, worker) = (&connection.gateway.keeper, &connection.gateway.worker);
+    let (request, body) = request.into_parts();
+    let headers = &request.headers;
+    let route: Vec<_> = request.uri.path().trim_start_matches(api::PREFIX).splitn(5, '/').collect();
+    let no_app = |name: &str| Cause::NotFound.because(format!("there is no app `{name}`"));
+    let app = |name| -> Result<Arc<App>, Problem> { keeper.app(name).ok_or_else(|| no_app(name)) };
+    let release = |name| -> Result<Arc<Release>, Problem> { worker.release(&app(name)?).ok_or_else(|| no_app(name)) };
+
+    match (&request.method, &route[..]) {
+        (&Method::POST, ["attest"]) => attest(connection, body).await,
+        (&Method::POST, ["changes"]) => {
+            let caller = connection.known_caller(headers)?;
+            let upload = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+            json(&worker.change(caller, upload).await?.describe(Some(caller)))
+        }
+        (&Method::GET, ["apps"]) => {
+            let caller = connection.known_caller(headers)?;
+            json(&keeper.apps_of(caller).iter().map(|app| app.describe(Some(caller))).collect::<Vec<_>>())
+        }
+        (&Method::GET, ["apps", name]) => json(&app(name)?.describe(connection.caller(headers)?)),
+        (&Method::GET, ["apps", name, "logs"]) => {
+            let release = release(name)?;
+            connection.require_owner(headers, release.app.record.owner)?;
+            let mut query = request.uri.query().unwrap_or_default().split('&');
+            let from = query.clone().find_map(|pair| pair.strip_prefix("from=")).map_or(Ok(0), str::parse);
+            let from = from.map_err(|_| Cause::BadRequest.because("`from` must be a position in the log"))?;
+            let page = release.tenant.log.read(from, query.any(|pair| pair == "wait"));
+            let page = connection.gateway.close_connections.run_until_cancelled(page).await;
+            json(&page.ok_or_else(|| Cause::Unavailable.because("the node is stopping"))??)
+        }
+        (&Method::GET, ["apps", name, "receipts", call]) => {
+            let call = call.parse().map_err(|cause| Cause::BadRequest.because(format!("not a call's id: {cause}")))?;
+            Ok(typed("application/cose", release(name)?.tenant.receipts.fetch(call).await?.encode()))
+        }
+        _ => Err(Cause::NotFound.because("there is no such route")),
+    }
+}
+
+/// Answers a challenge with evidence over its nonce, this connection, the CA and the roster.
+async fn attest(connection: &Connection, body: Incoming) -> Answer {
+    let bad = |cause: &dyn std::fmt::Display| Cause::BadRequest.because(format!("bad challenge: {cause}"));
+    let body = timeout(limits::HANDSHAKE_TIME, Limited::new(body, CHALLENGE_BYTES).collect()).await;
+    let body = body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes();
+    let Challenge { nonce, host } = Challenge::decode(&body).map_err(|cause| bad(&cause))?;
+    let host = ServerName::try_from(host).map_err(|cause| bad(&cause))?;
+
+    let busy = || Cause::Unavailable.because("the node cannot make evidence at present");
+    let _turn = connection.gateway.attestations.try_acquire().map_err(|_| busy())?;
+    let (keeper, binding) = (connection.gateway.keeper.clone(), connection.binding);
+    let attestation = tokio::task::spawn_blocking(move || {
+        let ca = keeper.cluster().authority().certificate_for(&host).ok()?.to_vec().into();
+        keeper.cluster().attest(Subject::Session { nonce, binding, ca }).ok()
+    });
+    Ok(typed(BINARY, attestation.await.ok().flatten().ok_or_else(busy)?.encode()))
+}
+
+fn json(value: &impl serde::Serialize) -> Answer {
+    Ok(typed("application/json", serde_json::to_vec(value).map_err(|cause| Cause::Other.because(cause))?))
+}
+
+fn typed(content_type: &'static str, body: Vec<u8>) -> Response<Reply> {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

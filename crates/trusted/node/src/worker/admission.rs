@@ -1,0 +1,111 @@
+//! How many calls run and wait: for each function, for each app, and on the node.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use cloister_wire::api::{Cause, Problem};
+use cloister_wire::host::Counters;
+use cloister_wire::limits;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::Worker;
+use super::release::{Entry, Release};
+
+pub(super) struct Admission {
+    running: Arc<AtomicUsize>,
+    /// Calls and changes that a drain waits for.
+    work: TaskTracker,
+    started: AtomicU64,
+    overloaded: AtomicU64,
+}
+
+/// One app's running calls, and the line behind them.
+pub(super) struct Queue {
+    seats: Arc<Semaphore>,
+    waiting: Arc<AtomicUsize>,
+}
+
+/// The right to run one call.
+pub struct Seat {
+    _held: (Option<Counted>, OwnedSemaphorePermit, Counted, TaskTrackerToken),
+}
+
+/// One of a limited number.
+struct Counted(Arc<AtomicUsize>);
+
+impl Counted {
+    fn take(count: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
+        count
+            .fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1))
+            .ok()
+            .map(|_| Self(count.clone()))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Queue {
+    pub fn new() -> Self {
+        Self { seats: Arc::new(Semaphore::new(limits::APP_CALLS)), waiting: Arc::default() }
+    }
+
+    async fn seat(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(seat) = self.seats.clone().try_acquire_owned() {
+            return Some(seat);
+        }
+        let _place = Counted::take(&self.waiting, limits::APP_QUEUE)?;
+        Box::pin(tokio::time::timeout(limits::QUEUE_TIME, self.seats.clone().acquire_owned())).await.ok()?.ok()
+    }
+}
+
+impl Admission {
+    pub fn new() -> Self {
+        Self { running: Arc::default(), work: TaskTracker::new(), started: 0.into(), overloaded: 0.into() }
+    }
+
+    /// Notes a piece of work, unless the node is stopping.
+    pub fn begin(&self) -> Result<TaskTrackerToken, Problem> {
+        let token = self.work.token();
+        if self.work.is_closed() { Err(Cause::Unavailable.because("the node is stopping")) } else { Ok(token) }
+    }
+
+    pub async fn drain(&self) {
+        self.work.close();
+        self.work.wait().await;
+    }
+
+    fn overloaded(&self, why: &str) -> Problem {
+        self.overloaded.fetch_add(1, Relaxed);
+        Cause::Unavailable.because(why)
+    }
+
+    pub fn counters(&self) -> Counters {
+        let (calls, overloaded) = (self.started.load(Relaxed), self.overloaded.load(Relaxed));
+        Counters { calls, overloaded, running: self.running.load(Relaxed) as u64, ..Counters::default() }
+    }
+}
+
+impl Worker {
+    /// Finds room for a call, after a bounded wait in its app's queue.
+    pub async fn admit(&self, release: &Release, entry: &Entry) -> Result<Seat, Problem> {
+        let admission = &self.admission;
+        let work = admission.begin()?;
+        let own = entry.spec.max_concurrent.map(|limit| {
+            let over =
+                || Cause::OverLimit.because(format!("function `{}` is at its `max_concurrent` of {limit}", entry.name));
+            Counted::take(&entry.calls, limit as usize).ok_or_else(over)
+        });
+        let own = own.transpose()?;
+        let app = release.tenant.queue.seat().await.ok_or_else(|| admission.overloaded("the app's queue is full"))?;
+        let node = Counted::take(&admission.running, limits::NODE_CALLS)
+            .ok_or_else(|| admission.overloaded("the node is full"))?;
+        admission.started.fetch_add(1, Relaxed);
+        Ok(Seat { _held: (own, app, node, work) })
+    }
+}

@@ -1,0 +1,123 @@
+//! The worker: it holds each app's code, limits, log and receipts, and keeps them in step with the keeper.
+
+mod admission;
+mod changes;
+mod logbook;
+mod receipts;
+mod release;
+mod shared;
+mod tenant;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use admission::Admission;
+use cloister_crypto::{Name, PublicKey, SecretKey};
+use cloister_keeper::{App, Keeper};
+use cloister_runtime::{CompileLimits, Runtime};
+use cloister_state::Vault;
+use cloister_wire::host::{Counters, Halt, Launch};
+use cloister_wire::{AppId, Label, limits};
+use parking_lot::RwLock;
+pub use receipts::Draft;
+use receipts::Notary;
+pub use release::Release;
+use shared::Shared;
+use tenant::Tenant;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+const HOUSEKEEPING: Duration = Duration::from_secs(30);
+/// How long a stopping node gives callers to fetch the receipts of its last calls.
+const RECEIPT_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Worker {
+    keeper: Arc<Keeper>,
+    vault: Vault,
+    runtime: Arc<Runtime>,
+    notary: Arc<Notary>,
+    admission: Admission,
+    /// The newest release of each app that has been used since the node started.
+    releases: RwLock<HashMap<Label, Arc<Release>>>,
+    /// By a hash of the app's key, so that an app that is deleted and deployed again starts afresh.
+    tenants: Shared<Name, Tenant>,
+    changes: Arc<Semaphore>,
+    changes_by_owner: Shared<PublicKey, Semaphore>,
+    changing: Shared<AppId, tokio::sync::Mutex<()>>,
+}
+
+impl Worker {
+    pub fn start(keeper: Arc<Keeper>, vault: Vault, launch: &Launch) -> Result<Arc<Self>, Halt> {
+        let compile_limits =
+            CompileLimits { time: Duration::from_millis(launch.compile_ms), memory: launch.compile_memory };
+        let notary = Notary::new(keeper.cluster(), vault.writer_id());
+        let worker = Arc::new(Self {
+            runtime: Runtime::new(launch.memory, compile_limits).map_err(Halt::Failed)?,
+            notary: notary.map_err(|cause| Halt::Failed(format!("cannot get evidence for receipts: {cause}")))?,
+            keeper,
+            vault,
+            admission: Admission::new(),
+            releases: RwLock::default(),
+            tenants: Shared::default(),
+            changes: Arc::new(Semaphore::new(limits::CHANGES)),
+            changes_by_owner: Shared::default(),
+            changing: Shared::default(),
+        });
+        tokio::spawn(worker.clone().keep_house());
+        Ok(worker)
+    }
+
+    /// What serves `app`, or a newer state of it. A deleted app has nothing.
+    pub fn release(&self, app: &Arc<App>) -> Option<Arc<Release>> {
+        if let Some(release) = self.releases.read().get(&app.name).filter(|release| Arc::ptr_eq(&release.app, app)) {
+            return Some(release.clone());
+        }
+        let mut releases = self.releases.write();
+        // Asked again under the lock, so that a slow caller cannot put an old release back.
+        let app = self.keeper.app(app.name.as_str())?;
+        // The old one goes only once the new one has taken over what they share.
+        let old = releases.remove(&app.name);
+        let key = app.record.key.as_ref()?;
+        let same = old.clone().filter(|old| Arc::ptr_eq(&old.app, &app));
+        let release = same.unwrap_or_else(|| Arc::new(Release::new(app.clone(), self.tenant(app.id, key))));
+        releases.insert(app.name.clone(), release.clone());
+        Some(release)
+    }
+
+    fn tenant(&self, app: AppId, key: &SecretKey) -> Arc<Tenant> {
+        let create = || Tenant::new(self.keeper.cluster(), &self.runtime, &self.notary, app, key);
+        self.tenants.get_or(key.name("cloister tenant", &[]), create)
+    }
+
+    fn all_releases(&self) -> Vec<Arc<Release>> {
+        self.releases.read().values().cloned().collect()
+    }
+
+    async fn keep_house(self: Arc<Self>) {
+        loop {
+            sleep(HOUSEKEEPING).await;
+            self.all_releases().iter().for_each(|release| release.tenant.receipts.expire());
+        }
+    }
+
+    /// Refuses new calls and changes, waits for those under way, and stores the logs.
+    pub async fn drain(&self) {
+        let _ = timeout(limits::DRAIN_TIME, self.admission.drain()).await;
+        let releases = self.all_releases();
+        if releases.iter().any(|release| release.tenant.receipts.awaits_fetch(RECEIPT_GRACE)) {
+            sleep(RECEIPT_GRACE).await;
+        }
+        for release in releases {
+            let _ = release.tenant.log.flush().await;
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters {
+            compilations: self.runtime.compilations(),
+            tampered: self.vault.refusals(),
+            ..self.admission.counters()
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Gathers the claims of one call.
+
+use std::sync::Arc;
+
+use cloister_crypto::{Digest, Hasher, merkle, random};
+use cloister_keeper::App;
+use cloister_runtime::{Failure, Report};
+use cloister_wire::manifest::Version;
+use cloister_wire::receipt::{CallId, Claims, Opening, Outcome, Part, Salt, Stream, Usage};
+use cloister_wire::{Format, unix_millis};
+use http::{Method, StatusCode, Uri};
+use parking_lot::Mutex;
+
+use super::{Book, Issued};
+use crate::worker::release::Entry;
+
+impl Book {
+    /// Begins the receipt of a call.
+    pub fn draft(
+        self: &Arc<Self>,
+        app: &App,
+        version: Version,
+        entry: &Entry,
+        method: &Method,
+        uri: &Uri,
+    ) -> Arc<Draft> {
+        let (call, salt) = (CallId(random()), Salt(random()));
+        let path = uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
+        let unseen = Stream { bytes: 0, whole: false, commitment: Digest([0; 32]) };
+        let claims = Claims {
+            call,
+            app: app.name.clone(),
+            owner: app.record.owner,
+            version,
+            function: entry.name.clone(),
+            code: entry.spec.code.digest,
+            method: method.as_str().into(),
+            path: salt.commit(Part::Path, Digest::of(path.as_bytes())),
+            status: 0,
+            outcome: Outcome::Completed,
+            input: unseen.clone(),
+            output: unseen,
+            usage: Usage::default(),
+            time_ms: 0,
+        };
+        self.pages.lock().index.insert(call, None);
+        Arc::new(Draft { book: self.clone(), opening: Opening { salt, path }, claims: claims.into() })
+    }
+}
+
+/// A receipt in the making. The function and both bodies hold it, and the last to let go issues it.
+pub struct Draft {
+    book: Arc<Book>,
+    opening: Opening,
+    claims: Mutex<Claims>,
+}
+
+impl Draft {
+    pub fn call(&self) -> CallId {
+        self.claims.lock().call
+    }
+
+    pub fn answered(&self, status: StatusCode) {
+        self.claims.lock().status = status.as_u16();
+    }
+
+    pub fn ran(&self, report: &Report) {
+        self.claims.lock().usage = report.usage;
+        report.failure.into_iter().for_each(|failure| self.failed(failure));
+    }
+
+    pub fn failed(&self, failure: Failure) {
+        self.claims.lock().outcome = failure.into();
+    }
+
+    pub fn passed(&self, part: Part, body: Hasher, whole: bool) {
+        let stream = Stream { bytes: body.length(), whole, commitment: self.opening.salt.commit(part, body.finish()) };
+        let mut claims = self.claims.lock();
+        *(if matches!(part, Part::Input) { &mut claims.input } else { &mut claims.output }) = stream;
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let claims = self.claims.get_mut();
+        if claims.outcome == Outcome::Completed && !claims.output.whole {
+            claims.outcome = Outcome::Interrupted;
+        }
+        claims.time_ms = unix_millis();
+        let encoded = claims.encode();
+        let opening = Opening { salt: self.opening.salt, path: std::mem::take(&mut self.opening.path) };
+        self.book.issue(Issued { call: claims.call, leaf: merkle::leaf(&encoded), claims: encoded.into(), opening });
+    }
+}

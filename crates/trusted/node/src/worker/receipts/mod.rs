@@ -1,0 +1,187 @@
+//! Receipts: drafted during a call, signed in batches, and held in memory until they are fetched.
+//!
+//! A batch is signed when it is full, or when one of its receipts is asked for. So a lone call
+//! waits for nothing, and under load one signature covers hundreds.
+
+mod draft;
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, SecretKey, Signature, SigningKey, WriterId, merkle};
+use cloister_keeper::Cluster;
+use cloister_wire::api::{self, Cause, Problem};
+use cloister_wire::attestation::{Attestation, Subject};
+use cloister_wire::limits;
+use cloister_wire::receipt::{Batch, CallId, Inclusion, Opening, Receipt};
+pub use draft::Draft;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// What a receipt takes in memory, beyond its claims and its path.
+const OVERHEAD: usize = 256;
+
+/// This run's key for receipts, and the evidence for it.
+pub(super) struct Notary {
+    key: SigningKey,
+    attestation: Attestation,
+    /// Bytes of receipts that all apps hold.
+    held: AtomicUsize,
+}
+
+impl Notary {
+    pub fn new(cluster: &Cluster, node: WriterId) -> io::Result<Arc<Self>> {
+        let key = SigningKey::from_seed(&SecretKey::generate());
+        let attestation = cluster.attest(Subject::Receipts { key: key.public(), node })?;
+        Ok(Arc::new(Self { key, attestation, held: 0.into() }))
+    }
+}
+
+/// The receipts of one app. No batch mixes apps, so a receipt tells nothing of another's calls.
+pub struct Book {
+    notary: Arc<Notary>,
+    pages: Mutex<Pages>,
+    issued: Notify,
+}
+
+#[derive(Default)]
+struct Pages {
+    /// The number of each call's batch, and its place there; `None` while the call runs.
+    index: HashMap<CallId, Option<(u64, usize)>>,
+    /// The oldest first. `open` follows them, and has the next number.
+    signed: VecDeque<SignedBatch>,
+    first: u64,
+    open: Vec<Issued>,
+    bytes: usize,
+    last_unfetched: Option<(CallId, Instant)>,
+}
+
+struct Issued {
+    call: CallId,
+    claims: Bytes,
+    leaf: Digest,
+    opening: Opening,
+}
+
+impl Issued {
+    fn cost(&self) -> usize {
+        self.claims.len() + self.opening.path.len() + OVERHEAD
+    }
+}
+
+struct SignedBatch {
+    calls: Vec<Issued>,
+    tree: merkle::Tree,
+    signature: Signature,
+    time: Instant,
+}
+
+fn batch_of(tree: &merkle::Tree, calls: &[Issued]) -> Batch {
+    Batch { root: tree.root(), size: calls.len() as u32 }
+}
+
+impl Book {
+    pub(super) fn new(notary: Arc<Notary>) -> Arc<Self> {
+        Arc::new(Self { notary, pages: Mutex::default(), issued: Notify::new() })
+    }
+
+    fn issue(&self, issued: Issued) {
+        let mut pages = self.pages.lock();
+        let place = (pages.first + pages.signed.len() as u64, pages.open.len());
+        pages.index.insert(issued.call, Some(place));
+        pages.last_unfetched = Some((issued.call, Instant::now()));
+        pages.bytes += issued.cost();
+        let crowded = self.notary.held.fetch_add(issued.cost(), Relaxed) > limits::NODE_RECEIPTS;
+        pages.open.push(issued);
+        if pages.open.len() >= limits::RECEIPT_BATCH {
+            self.sign(&mut pages);
+        }
+        let allowed = if crowded { limits::APP_RECEIPTS / 32 } else { limits::APP_RECEIPTS };
+        self.forget_while(&mut pages, |pages, _| pages.bytes > allowed);
+        drop(pages);
+        self.issued.notify_waiters();
+    }
+
+    fn sign(&self, pages: &mut Pages) {
+        let calls = std::mem::take(&mut pages.open);
+        let tree = merkle::Tree::new(calls.iter().map(|issued| issued.leaf).collect());
+        let signature = batch_of(&tree, &calls).sign(&self.notary.key);
+        pages.signed.push_back(SignedBatch { calls, tree, signature, time: Instant::now() });
+    }
+
+    fn forget_while(&self, pages: &mut Pages, due: impl Fn(&Pages, &SignedBatch) -> bool) {
+        while pages.signed.front().is_some_and(|oldest| due(pages, oldest)) {
+            pages.first += 1;
+            for issued in pages.signed.pop_front().into_iter().flat_map(|oldest| oldest.calls) {
+                pages.index.remove(&issued.call);
+                pages.bytes -= issued.cost();
+                self.notary.held.fetch_sub(issued.cost(), Relaxed);
+            }
+        }
+    }
+
+    /// Forgets old receipts, and closes the open batch so that its time starts to run.
+    pub(super) fn expire(&self) {
+        let mut pages = self.pages.lock();
+        if !pages.open.is_empty() {
+            self.sign(&mut pages);
+        }
+        self.forget_while(&mut pages, |_, oldest| oldest.time.elapsed() > limits::RECEIPT_TIME);
+    }
+
+    /// Whether a caller may be about to ask for a receipt of the last `period`.
+    pub(super) fn awaits_fetch(&self, period: Duration) -> bool {
+        let pages = self.pages.lock();
+        pages.last_unfetched.is_some_and(|(_, time)| time.elapsed() < period)
+            || pages.index.values().any(Option::is_none)
+    }
+
+    /// The receipt of a call, after a bounded wait for the call to end.
+    pub async fn fetch(&self, call: CallId) -> Result<Receipt, Problem> {
+        let wait = async {
+            loop {
+                let issued = self.issued.notified();
+                match self.find(call) {
+                    Some(Some(receipt)) => return Ok(receipt),
+                    Some(None) => issued.await,
+                    None => {
+                        return Err(Cause::NotFound.because("there is no such receipt, or it was not fetched in time"));
+                    }
+                }
+            }
+        };
+        let waited = tokio::time::timeout(api::LONG_POLL, wait).await;
+        waited.unwrap_or_else(|_| Err(Cause::Conflict.because("the call is still running; ask again")))
+    }
+
+    /// `Some(None)` while the call runs.
+    fn find(&self, call: CallId) -> Option<Option<Receipt>> {
+        let mut pages = self.pages.lock();
+        let Some((number, index)) = *pages.index.get(&call)? else { return Some(None) };
+        let number = (number - pages.first) as usize;
+        if number == pages.signed.len() {
+            self.sign(&mut pages);
+        }
+        pages.last_unfetched.take_if(|(last, _)| *last == call);
+        let SignedBatch { calls, tree, signature, .. } = pages.signed.get(number)?;
+        let issued = calls.get(index)?;
+        let inclusion = Inclusion {
+            attestation: self.notary.attestation.clone(),
+            claims: issued.claims.clone(),
+            index: index as u32,
+            path: tree.path(index),
+            opening: Some(issued.opening.clone()),
+        };
+        Some(Some(Receipt { batch: batch_of(tree, calls), signature: *signature, inclusion }))
+    }
+}
+
+impl Drop for Book {
+    fn drop(&mut self) {
+        self.notary.held.fetch_sub(self.pages.get_mut().bytes, Relaxed);
+    }
+}

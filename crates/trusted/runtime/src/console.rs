@@ -1,0 +1,172 @@
+//! What a call prints or logs, cut into lines and kept within a limit.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use cloister_wire::limits;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+
+use crate::function::Function;
+
+/// What a line costs beyond its text, so that empty lines count too.
+const LINE_OVERHEAD: usize = 64;
+
+/// Takes the lines of an app's log.
+pub trait LogSink: Send + Sync {
+    /// Takes one line. It must not block.
+    fn line(&self, function: &str, source: &str, text: &str);
+}
+
+/// The log of one call.
+#[derive(Clone)]
+pub(crate) struct Console(Arc<Mutex<State>>);
+
+struct State {
+    function: Arc<Function>,
+    spent: usize,
+    /// The unfinished lines of stdout and stderr.
+    partial: [Vec<u8>; 2],
+}
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+
+impl Console {
+    pub fn new(function: Arc<Function>) -> Self {
+        Self(Arc::new(Mutex::new(State { function, spent: 0, partial: Default::default() })))
+    }
+
+    pub fn stdout(&self) -> Printer {
+        Printer { console: self.clone(), stream: 0 }
+    }
+
+    pub fn stderr(&self) -> Printer {
+        Printer { console: self.clone(), stream: 1 }
+    }
+
+    /// Logs a message, which counts against the call's limit.
+    pub fn log(&self, source: &str, context: &str, message: &str) {
+        let mut state = self.0.lock();
+        let separator = if context.is_empty() { "" } else { ": " };
+        let text = [context, separator, message].into_iter().flat_map(str::bytes);
+        let text: Vec<u8> = text.take(limits::CALL_LOG.saturating_sub(state.spent)).collect();
+        text.split(|&byte| byte == b'\n')
+            .flat_map(|line| line.chunks(limits::LOG_LINE))
+            .for_each(|line| state.emit(source, line));
+    }
+
+    /// Ends the unfinished lines, and adds the node's account of a failure, whatever was spent.
+    pub fn close(&self, failure: Option<String>) {
+        let mut state = self.0.lock();
+        (0..STREAMS.len()).for_each(|stream| state.flush(stream));
+        for line in failure.iter().flat_map(|failure| failure[..failure.floor_char_boundary(limits::LOG_LINE)].lines())
+        {
+            state.send("node", line);
+        }
+    }
+}
+
+impl State {
+    fn write(&mut self, stream: usize, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n').flat_map(|line| line.chunks(limits::LOG_LINE)) {
+            if self.spent >= limits::CALL_LOG {
+                return;
+            }
+            if self.partial[stream].len() + piece.len() > limits::LOG_LINE {
+                self.flush(stream);
+            }
+            self.partial[stream].extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                self.flush(stream);
+            }
+        }
+    }
+
+    fn flush(&mut self, stream: usize) {
+        let line = std::mem::take(&mut self.partial[stream]);
+        if !line.is_empty() {
+            self.emit(STREAMS[stream], line.trim_ascii_end());
+        }
+    }
+
+    fn emit(&mut self, source: &str, line: &[u8]) {
+        if self.spent >= limits::CALL_LOG {
+            return;
+        }
+        self.send(source, &String::from_utf8_lossy(line));
+        self.spent += line.len() + LINE_OVERHEAD;
+        if self.spent >= limits::CALL_LOG {
+            self.send(
+                "node",
+                &format!("this call has logged {}; the rest is dropped", limits::size(limits::CALL_LOG as u64)),
+            );
+        }
+    }
+
+    fn send(&self, source: &str, text: &str) {
+        self.function.log.line(self.function.name.as_str(), source, text);
+    }
+}
+
+/// A standard stream that goes to the log.
+#[derive(Clone)]
+pub(crate) struct Printer {
+    console: Console,
+    stream: usize,
+}
+
+impl IsTerminal for Printer {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Printer {
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(self.clone())
+    }
+
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+}
+
+impl OutputStream for Printer {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.console.0.lock().write(self.stream, &bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(limits::CALL_LOG)
+    }
+}
+
+#[async_trait::async_trait]
+impl Pollable for Printer {
+    async fn ready(&mut self) {}
+}
+
+impl AsyncWrite for Printer {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.console.0.lock().write(self.stream, bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,61 @@
+//! A function: its code, and all that it is given.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cloister_wire::{Label, manifest};
+
+use crate::code::{Code, CodeError};
+use crate::console::LogSink;
+use crate::egress::Egress;
+use crate::engine::Share;
+use crate::files::{Mount, Snapshot};
+
+/// What a function gets from its app, beyond its manifest.
+pub struct Grants<'a> {
+    /// The app's share of the node.
+    pub share: Arc<Share>,
+    /// The app's secrets, of which the function gets those that it lists.
+    pub secrets: &'a BTreeMap<String, String>,
+    /// The contents of the function's `files`, in the manifest's order.
+    pub folders: Vec<Arc<Snapshot>>,
+    /// Where its log goes.
+    pub log: Arc<dyn LogSink>,
+    /// The time, in milliseconds since 1970, before which the host's clock is not believed.
+    pub time_floor_ms: u64,
+}
+
+/// A function that is ready to be called.
+pub struct Function {
+    pub(crate) name: Label,
+    pub(crate) spec: manifest::Function,
+    pub(crate) code: Arc<Code>,
+    pub(crate) share: Arc<Share>,
+    /// Its settings and its secrets.
+    pub(crate) config: BTreeMap<String, String>,
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) egress: Option<Egress>,
+    pub(crate) log: Arc<dyn LogSink>,
+}
+
+impl Function {
+    /// Gives `code` what `spec` lists of `grants`, and nothing else.
+    pub fn new(name: Label, spec: manifest::Function, code: Arc<Code>, grants: Grants<'_>) -> Result<Self, CodeError> {
+        code.fits(spec.memory)?;
+        let listed = grants.secrets.iter().filter(|(name, _)| spec.secrets.contains(*name));
+        let config = spec.config.iter().chain(listed).map(|(name, value)| (name.clone(), value.clone())).collect();
+        let mounts = spec.files.iter().zip(grants.folders);
+        let mounts =
+            mounts.map(|((path, mount), folder)| Mount { path: path.clone(), folder, writable: mount.writable });
+        Ok(Self {
+            egress: Egress::new(&spec, grants.time_floor_ms).map_err(CodeError::Invalid)?,
+            mounts: mounts.collect(),
+            name,
+            spec,
+            code,
+            share: grants.share,
+            config,
+            log: grants.log,
+        })
+    }
+}

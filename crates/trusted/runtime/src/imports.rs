@@ -1,0 +1,85 @@
+//! Everything that a component may import.
+
+use wasmtime::component::{ComponentType, Lift, Linker, Lower, WasmStr};
+use wasmtime::{Engine, Result, StoreContextMut};
+
+use crate::files;
+use crate::sandbox::Sandbox;
+
+/// Drafts are not compatible by their version numbers, so each one in use is named.
+const CONFIG: [&str; 4] = [
+    "wasi:config/store@0.2.0-rc.1",
+    "wasi:config/store@0.2.0-draft-2024-09-27",
+    "wasi:config/store@0.2.0-draft",
+    "wasi:config/runtime@0.2.0-draft",
+];
+const LOGGING: [&str; 2] = ["wasi:logging/logging@0.1.0-draft", "wasi:logging/logging"];
+
+pub(crate) fn linker(engine: &Engine) -> Result<Linker<Sandbox>> {
+    let mut linker = Linker::new(engine);
+    // Sockets are linked because language runtimes import them; the sandbox refuses every use.
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasmtime_wasi::p3::add_to_linker(&mut linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+    wasmtime_wasi_http::p3::add_to_linker(&mut linker)?;
+    // Wasmtime's own file system is the machine's. Ours, in memory, takes its place.
+    linker.allow_shadowing(true);
+    files::add_to_linker(&mut linker)?;
+    linker.allow_shadowing(false);
+
+    type Caller<'a> = StoreContextMut<'a, Sandbox>;
+    for name in CONFIG {
+        let mut config = linker.instance(name)?;
+        config.func_wrap("get", |store: Caller<'_>, (key,): (String,)| {
+            Ok((Ok::<_, ConfigError>(store.data().function.config.get(&key).cloned()),))
+        })?;
+        config.func_wrap("get-all", |store: Caller<'_>, (): ()| {
+            Ok((Ok::<Vec<_>, ConfigError>(store.data().function.config.clone().into_iter().collect()),))
+        })?;
+    }
+    for name in LOGGING {
+        linker.instance(name)?.func_wrap(
+            "log",
+            |store: Caller<'_>, (level, context, message): (Level, WasmStr, WasmStr)| {
+                store.data().console.log(level.name(), &context.to_str(&store)?, &message.to_str(&store)?);
+                Ok(())
+            },
+        )?;
+    }
+    Ok(linker)
+}
+
+#[derive(ComponentType, Lower)]
+#[component(variant)]
+#[expect(dead_code, reason = "the interface has an error type, but reading a map cannot fail")]
+enum ConfigError {
+    #[component(name = "upstream")]
+    Upstream(String),
+    #[component(name = "io")]
+    Io(String),
+}
+
+#[derive(Clone, Copy, ComponentType, Lift)]
+#[component(enum)]
+#[repr(u8)]
+#[expect(dead_code, reason = "values are made by the instance")]
+enum Level {
+    #[component(name = "trace")]
+    Trace,
+    #[component(name = "debug")]
+    Debug,
+    #[component(name = "info")]
+    Info,
+    #[component(name = "warn")]
+    Warn,
+    #[component(name = "error")]
+    Error,
+    #[component(name = "critical")]
+    Critical,
+}
+
+impl Level {
+    fn name(self) -> &'static str {
+        ["trace", "debug", "info", "warn", "error", "critical"][self as usize]
+    }
+}

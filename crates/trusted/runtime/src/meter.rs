@@ -1,0 +1,162 @@
+//! What one call has used, and how it ended.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use cloister_wire::api::{Cause, Problem};
+use cloister_wire::limits::size;
+use cloister_wire::receipt::{Outcome, Usage};
+
+use crate::engine::Share;
+
+/// Why a call did not complete. The caller is told this much; the rest goes to the owner's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// It hit a trap: a panic, for one.
+    #[error("the function trapped")]
+    Trapped,
+    /// It exited with a code other than 0.
+    #[error("the function exited with code {0}")]
+    Exited(u8),
+    /// It returned without a whole, well-formed answer.
+    #[error("the function gave no complete answer")]
+    NoAnswer,
+    /// It ran past its `timeout`, in milliseconds.
+    #[error("the function ran past its limit of {0} ms")]
+    OutOfTime(u64),
+    /// It asked for more than its `memory`.
+    #[error("the function asked for more than its {} of memory", size(*.0))]
+    OutOfMemory(u64),
+    /// The request was over its `max_input`.
+    #[error("the request's body is over the function's limit of {}", size(*.0))]
+    InputTooLarge(u64),
+    /// The answer was over its `max_output`.
+    #[error("the answer is over the function's limit of {}", size(*.0))]
+    OutputTooLarge(u64),
+    /// The node, or the app's share of it, has no memory or sandbox left.
+    #[error("the node has no room for this call at present")]
+    Overloaded,
+    /// The caller left, or its request broke off.
+    #[error("the request broke off")]
+    Interrupted,
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::OutOfTime(_) => Cause::OutOfTime,
+            Failure::InputTooLarge(_) => Cause::TooLarge,
+            Failure::Overloaded => Cause::Unavailable,
+            Failure::Interrupted => Cause::BadRequest,
+            _ => Cause::FunctionFailed,
+        }
+        .because(failure)
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Trapped | Failure::Exited(_) | Failure::NoAnswer => Outcome::Failed,
+            Failure::OutOfTime(_) => Outcome::OutOfTime,
+            Failure::OutOfMemory(_) => Outcome::OutOfMemory,
+            Failure::InputTooLarge(_) | Failure::OutputTooLarge(_) => Outcome::TooLarge,
+            Failure::Overloaded | Failure::Interrupted => Outcome::Interrupted,
+        }
+    }
+}
+
+/// Bytes of memory, up to a limit.
+pub(crate) struct Pool {
+    limit: u64,
+    used: AtomicU64,
+}
+
+impl Pool {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, used: AtomicU64::new(0) }
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    fn take(&self, bytes: u64) -> bool {
+        self.used
+            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))
+            .is_ok()
+    }
+
+    fn give(&self, bytes: u64) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// Shared by all the parts of one call.
+pub(crate) struct Meter {
+    pub share: Arc<Share>,
+    memory: Pool,
+    peak: AtomicU64,
+    pub consumed: AtomicU64,
+    pub egress_sent: AtomicU64,
+    pub egress_received: AtomicU64,
+    failure: OnceLock<Failure>,
+}
+
+impl Meter {
+    pub fn new(share: Arc<Share>, memory: u64) -> Self {
+        let [peak, consumed, egress_sent, egress_received] = [0; 4].map(AtomicU64::new);
+        Self {
+            share,
+            memory: Pool::new(memory),
+            peak,
+            consumed,
+            egress_sent,
+            egress_received,
+            failure: OnceLock::new(),
+        }
+    }
+
+    /// Takes memory from the call's limit, the app's share and the node's total, or from none.
+    pub fn charge(&self, bytes: u64) -> Result<(), Failure> {
+        let pools = self.pools();
+        if let Some(full) = pools.iter().position(|pool| !pool.take(bytes)) {
+            pools[..full].iter().for_each(|pool| pool.give(bytes));
+            return Err(if full == 0 { Failure::OutOfMemory(self.memory.limit) } else { Failure::Overloaded });
+        }
+        self.peak.fetch_max(self.memory.used.load(Relaxed), Relaxed);
+        Ok(())
+    }
+
+    pub fn refund(&self, bytes: u64) {
+        self.pools().iter().for_each(|pool| pool.give(bytes));
+    }
+
+    /// Returns what the call still holds, once its sandbox is gone.
+    pub fn release(&self) {
+        self.refund(self.memory.used.load(Relaxed));
+    }
+
+    fn pools(&self) -> [&Pool; 3] {
+        [&self.memory, &self.share.memory, &self.share.runtime.memory]
+    }
+
+    /// Records a failure, and returns the first one, which is the cause of any others.
+    pub fn fail(&self, failure: Failure) -> Failure {
+        *self.failure.get_or_init(|| failure)
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.failure.get().copied()
+    }
+
+    pub fn usage(&self, cpu_us: u64) -> Usage {
+        Usage {
+            cpu_us,
+            peak_memory: self.peak.load(Relaxed),
+            consumed: self.consumed.load(Relaxed),
+            egress_sent: self.egress_sent.load(Relaxed),
+            egress_received: self.egress_received.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The world as one instance sees it.
+
+use std::sync::Arc;
+
+use cloister_wire::limits;
+use wasmtime::component::ResourceTable;
+use wasmtime::{ResourceLimiter, Store, UpdateDeadline};
+use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+
+use crate::console::Console;
+use crate::egress::Gate;
+use crate::files::Files;
+use crate::function::Function;
+use crate::lanes::TICKS_PER_SLICE;
+use crate::meter::Meter;
+
+/// Bytes that an instance may hand to the node in one call of an import.
+const IMPORT_BYTES: usize = 64 * limits::MIB as usize;
+/// Bytes that a call may ask for in one draw of random bytes, which cannot be interrupted.
+const RANDOM_BYTES: u64 = 4 * limits::MIB;
+/// Tasks, streams and futures of a component that uses WASI 0.3.
+const ASYNC_HANDLES: usize = 4 * limits::HANDLES;
+
+/// All that one call owns outside its instance. It is made for the call, and dropped with it.
+pub(crate) struct Sandbox {
+    pub function: Arc<Function>,
+    pub meter: Arc<Meter>,
+    pub console: Console,
+    pub table: ResourceTable,
+    /// Made when the instance first asks for a folder.
+    pub files: Option<Files>,
+    wasi: WasiCtx,
+    http: WasiHttpCtx,
+    gate: Gate,
+}
+
+impl Sandbox {
+    /// A store for one call. `wasi` has its standard streams, and is given nothing of the machine.
+    pub fn store(
+        function: Arc<Function>,
+        meter: Arc<Meter>,
+        console: Console,
+        mut wasi: WasiCtxBuilder,
+    ) -> Store<Self> {
+        wasi.arg(function.name.as_str()).args(&function.spec.args);
+        for (name, value) in &function.spec.env {
+            wasi.env(name, value);
+        }
+        wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(RANDOM_BYTES);
+        let mut table = ResourceTable::with_capacity(16);
+        table.set_max_capacity(limits::HANDLES);
+        let mut http = WasiHttpCtx::new();
+        http.set_field_size_limit(limits::HEADERS as usize);
+        let engine = function.share.runtime.engine.clone();
+        let gate = Gate::new(function.clone(), meter.clone(), console.clone());
+        let mut store =
+            Store::new(&engine, Self { function, meter, console, table, files: None, wasi: wasi.build(), http, gate });
+        store.limiter(|sandbox| sandbox);
+        store.set_hostcall_fuel(IMPORT_BYTES);
+        if let Some(table) = store.concurrent_resource_table() {
+            table.set_max_capacity(ASYNC_HANDLES);
+        }
+        store.set_epoch_deadline(TICKS_PER_SLICE);
+        // Tokio's own way of yielding lets the thread look at its sockets first.
+        store.epoch_deadline_callback(|_| {
+            Ok(UpdateDeadline::YieldCustom(TICKS_PER_SLICE, Box::pin(tokio::task::yield_now())))
+        });
+        store
+    }
+
+    /// Running out of memory ends the call, which says more than a failed allocation would.
+    fn grow(&self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> wasmtime::Result<bool> {
+        let bytes = (desired.saturating_sub(current) as u64).saturating_mul(unit as u64);
+        self.meter.charge(bytes).map_err(|failure| self.meter.fail(failure))?;
+        let allowed = maximum.is_none_or(|maximum| desired <= maximum);
+        if !allowed {
+            self.meter.refund(bytes);
+        }
+        Ok(allowed)
+    }
+}
+
+impl ResourceLimiter for Sandbox {
+    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, 1)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, size_of::<usize>())
+    }
+}
+
+impl WasiView for Sandbox {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+impl WasiHttpView for Sandbox {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { hooks: &mut self.gate, table: &mut self.table, ctx: &mut self.http }
+    }
+}

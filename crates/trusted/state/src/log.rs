@@ -1,0 +1,122 @@
+//! A hash-chained log on the host.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use cloister_crypto::{Sealed, SecretKey};
+use cloister_wire::Format;
+use cloister_wire::host::{Reply, Request};
+
+use crate::chain::{Chain, Tip};
+use crate::vault::{StoreError, Vault};
+
+/// A log, and how far this node has read or written it.
+///
+/// Any change to a block, or to the order of blocks, is noticed. So is a log that ends before a
+/// position that this node has seen. That a log was longer before this node started is not.
+#[derive(Clone)]
+pub struct Log {
+    vault: Vault,
+    chain: Chain,
+    tip: Tip,
+    /// What errors call it.
+    what: &'static str,
+}
+
+impl Log {
+    /// The log that `key` seals and names, before its first block.
+    pub fn new(vault: Vault, key: SecretKey, what: &'static str) -> Self {
+        let name = key.name("cloister log", &[]);
+        Self { vault, chain: Chain { key, name }, tip: Tip::ORIGIN, what }
+    }
+
+    /// The positions that the log holds, as far as this node knows it.
+    pub fn span(&self) -> Range<u64> {
+        self.tip.floor..self.tip.next
+    }
+
+    /// Reads on, and returns a page of blocks: none at the log's end.
+    pub async fn advance<T: Format>(&mut self) -> Result<Vec<T>, StoreError> {
+        let (blocks, end) = self.fetch(self.tip.next).await?;
+        if blocks.is_empty() && end != self.tip.next {
+            return Err(self.missing(end.min(self.tip.next)));
+        }
+        let (bodies, tip) = self.accept(self.tip, blocks)?;
+        self.tip = tip;
+        Ok(bodies)
+    }
+
+    /// Moves to the log's end, reading only its last block.
+    pub async fn skip_to_end<T: Format>(&mut self) -> Result<(), StoreError> {
+        let (_, end) = self.fetch(u64::MAX).await?;
+        if end < self.tip.next {
+            return Err(self.missing(end));
+        }
+        if end > self.tip.next {
+            self.tip = self.page::<T>(end - 1..end).await?.1;
+        }
+        Ok(())
+    }
+
+    /// A page of the blocks from `from` on, which must lie within [`Log::span`].
+    pub async fn read<T: Format>(&self, from: u64) -> Result<Vec<T>, StoreError> {
+        let (bodies, tip) = self.page(from..self.tip.next).await?;
+        if tip.next == self.tip.next && tip != self.tip {
+            return Err(self.vault.tampered(self.what, "it has another history than this node wrote"));
+        }
+        Ok(bodies)
+    }
+
+    /// Adds a block durably, and lets the host drop the blocks before `floor`.
+    ///
+    /// After an error the block may be in the log all the same: read on before appending again.
+    pub async fn append<T: Format>(&mut self, body: &T, floor: u64) -> Result<(), StoreError> {
+        let (log, old) = (self.chain.name, self.tip);
+        let (block, tip) = self.chain.extend(&self.vault.writer, old, floor, Bytes::from(body.encode()));
+        self.vault.write(Request::Append { log, position: old.next, block }).await?;
+        self.tip = tip;
+        if floor > old.floor {
+            // The block stands whether or not this frees the space, and the next trim covers it.
+            let _ = self.vault.write(Request::Trim { log, before: floor }).await;
+        }
+        Ok(())
+    }
+
+    /// Asks the host to drop the whole log.
+    pub async fn remove(&self) -> Result<(), StoreError> {
+        self.vault.write(Request::Trim { log: self.chain.name, before: u64::MAX }).await
+    }
+
+    async fn page<T: Format>(&self, wanted: Range<u64>) -> Result<(Vec<T>, Tip), StoreError> {
+        let (mut blocks, _) = self.fetch(wanted.start).await?;
+        blocks.truncate(wanted.end.saturating_sub(wanted.start) as usize);
+        if blocks.is_empty() {
+            return Err(self.missing(wanted.start));
+        }
+        self.accept(Tip::before(wanted.start), blocks)
+    }
+
+    async fn fetch(&self, from: u64) -> Result<(Vec<Sealed>, u64), StoreError> {
+        let pick = |reply| if let Reply::Blocks { blocks, end } = reply { Some((blocks, end)) } else { None };
+        self.vault.ask(Request::Read { log: self.chain.name, from }, pick).await
+    }
+
+    fn accept<T: Format>(&self, mut tip: Tip, blocks: Vec<Sealed>) -> Result<(Vec<T>, Tip), StoreError> {
+        let mut bodies = Vec::new();
+        for block in blocks {
+            let accepted = self.chain.accept(tip, block).and_then(|(body, after)| Ok((T::decode(&body)?, after)));
+            let (body, after) = accepted.map_err(|how| self.vault.tampered(self.block(tip.next), how))?;
+            bodies.push(body);
+            tip = after;
+        }
+        Ok((bodies, tip))
+    }
+
+    fn missing(&self, position: u64) -> StoreError {
+        self.vault.tampered(self.block(position), "it is missing")
+    }
+
+    fn block(&self, position: u64) -> String {
+        format!("block {position} of {}", self.what)
+    }
+}

@@ -1,0 +1,90 @@
+//! The host's stores as this run of the node sees them, and the ways in which they fail.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cloister_crypto::{Writer, WriterId};
+use cloister_link::Host;
+use cloister_wire::api::{Cause, Problem};
+use cloister_wire::host::{Fault, Halt, Reply, Request};
+
+/// Why stored data could not be written or read.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The host said that it failed.
+    #[error(transparent)]
+    Fault(Fault),
+    /// What the host returned failed its check.
+    #[error("the host tampered with {what}: {how}")]
+    Tampered {
+        /// The data, in words.
+        what: String,
+        /// The check that it failed.
+        how: String,
+    },
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Fault(Fault::Full) => Cause::DiskFull,
+            StoreError::Fault(Fault::Conflict | Fault::Unavailable) => Cause::Unavailable,
+            StoreError::Fault(Fault::Damaged) | StoreError::Tampered { .. } => Cause::Tampered,
+        }
+        .because(error)
+    }
+}
+
+impl From<StoreError> for Halt {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Fault(Fault::Damaged) | StoreError::Tampered { .. } => Halt::Untrusted(error.to_string()),
+            StoreError::Fault(_) => Halt::Failed(error.to_string()),
+        }
+    }
+}
+
+/// The host, and the one writer that seals all that this run of the node gives it.
+#[derive(Clone)]
+pub struct Vault {
+    host: Host,
+    pub(crate) writer: Arc<Writer>,
+    refusals: Arc<AtomicU64>,
+}
+
+impl Vault {
+    /// Starts a new writer.
+    pub fn new(host: Host) -> Self {
+        Self { host, writer: Arc::new(Writer::generate()), refusals: Arc::default() }
+    }
+
+    /// The id of this run of the node.
+    pub fn writer_id(&self) -> WriterId {
+        self.writer.id()
+    }
+
+    /// How many times the host's data has failed a check.
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Ordering::Relaxed)
+    }
+
+    /// Counts and describes a failed check.
+    pub fn tampered(&self, what: impl ToString, how: impl ToString) -> StoreError {
+        self.refusals.fetch_add(1, Ordering::Relaxed);
+        StoreError::Tampered { what: what.to_string(), how: how.to_string() }
+    }
+
+    /// Sends a request, and picks from the answer the one kind that fits it.
+    pub(crate) async fn ask<T>(
+        &self,
+        request: Request,
+        pick: impl FnOnce(Reply) -> Option<T>,
+    ) -> Result<T, StoreError> {
+        let reply = self.host.ask(request).await.map_err(StoreError::Fault)?;
+        pick(reply).ok_or_else(|| self.tampered("an answer of its store", "it does not fit the request"))
+    }
+
+    pub(crate) async fn write(&self, request: Request) -> Result<(), StoreError> {
+        self.ask(request, |reply| (reply == Reply::Done).then_some(())).await
+    }
+}
