@@ -1,0 +1,82 @@
+//! Blobs as files: `blobs/SPACE/OBJECT/PART`.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use cloister_crypto::{Name, Sealed};
+use cloister_wire::host::{Fault, Object};
+use cloister_wire::limits;
+
+use crate::folder::{sync_folder, write_durably};
+
+pub(super) struct Blobs {
+    root: PathBuf,
+    /// Files on their way in or out. A crash leaves its rubbish here and nowhere else.
+    drafts: PathBuf,
+}
+
+impl Blobs {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let blobs = Self { root: folder.join("blobs"), drafts: folder.join("blobs/drafts") };
+        found(fs::remove_dir_all(&blobs.drafts))?;
+        fs::create_dir_all(&blobs.drafts)?;
+        sync_folder(folder)?;
+        Ok(blobs)
+    }
+
+    pub fn put(&self, object: Object, part: u32, blob: &Sealed) -> io::Result<()> {
+        let folder = self.folder(object);
+        fs::create_dir_all(&folder)?;
+        write_durably(&self.drafts, &folder.join(part.to_string()), blob.as_bytes())?;
+        folder.ancestors().skip(1).take(2).try_for_each(sync_folder)
+    }
+
+    pub fn get(&self, object: Object, part: u32) -> io::Result<Option<Sealed>> {
+        let Some(file) = found(File::open(self.folder(object).join(part.to_string())))? else { return Ok(None) };
+        // A file that has grown past any blob's size still has to reach the node, to be refused by name.
+        let mut bytes = Vec::new();
+        file.take(limits::FRAME as u64 / 2).read_to_end(&mut bytes)?;
+        Ok(Some(Sealed::from_store(bytes)))
+    }
+
+    pub fn delete(&self, object: Object) -> io::Result<()> {
+        // The first part goes first, so that a crash leaves no object that looks whole and is not.
+        let folder = self.folder(object);
+        if found(fs::remove_file(folder.join("0")))?.is_some() {
+            sync_folder(&folder)?;
+        }
+        found(fs::remove_dir_all(folder)).map(drop)
+    }
+
+    pub fn list(&self, space: Name, after: Option<Name>) -> io::Result<Vec<Name>> {
+        let mut names = Vec::new();
+        for entry in found(fs::read_dir(self.root.join(space.to_string())))?.into_iter().flatten() {
+            names.extend(entry?.file_name().to_str().and_then(|name| name.parse::<Name>().ok()));
+        }
+        names.retain(|name| Some(*name) > after);
+        names.sort();
+        names.truncate(limits::LIST_PAGE);
+        Ok(names)
+    }
+
+    fn folder(&self, object: Object) -> PathBuf {
+        self.root.join(format!("{}/{}", object.space, object.name))
+    }
+}
+
+fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(super) fn fault(cause: io::Error) -> Fault {
+    eprintln!("warning: the store of blobs failed: {cause}");
+    if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+        Fault::Full
+    } else {
+        Fault::Unavailable
+    }
+}

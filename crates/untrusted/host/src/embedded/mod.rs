@@ -1,0 +1,102 @@
+//! The store of one machine: blobs as files, and logs in SQLite.
+
+mod blobs;
+mod logs;
+
+use std::sync::Arc;
+
+use blobs::Blobs;
+use cloister_wire::host::{Fault, Halt, Reply, Request};
+use logs::Logs;
+use parking_lot::Mutex;
+
+use crate::folder::DataFolder;
+use crate::store::Store;
+
+/// A store inside a data folder.
+pub struct Embedded(Arc<Parts>);
+
+struct Parts {
+    blobs: Blobs,
+    logs: Mutex<Logs>,
+}
+
+impl Embedded {
+    /// Opens or creates the store.
+    pub fn open(folder: &DataFolder) -> Result<Self, Halt> {
+        let path = folder.path();
+        let logs = Logs::open(&path.join("logs.sqlite"))?;
+        let blobs =
+            Blobs::open(path).map_err(|cause| Halt::Failed(format!("cannot open {}: {cause}", path.display())))?;
+        Ok(Self(Arc::new(Parts { blobs, logs: Mutex::new(logs) })))
+    }
+}
+
+impl Store for Embedded {
+    async fn handle(&self, request: Request) -> Result<Reply, Fault> {
+        let parts = self.0.clone();
+        tokio::task::spawn_blocking(move || parts.handle(request)).await.unwrap_or(Err(Fault::Unavailable))
+    }
+}
+
+impl Parts {
+    fn handle(&self, request: Request) -> Result<Reply, Fault> {
+        let Self { blobs, logs } = self;
+        let done = |()| Reply::Done;
+        match request {
+            Request::Put { object, part, blob } => blobs.put(object, part, &blob).map(done).map_err(blobs::fault),
+            Request::Get { object, part } => blobs.get(object, part).map(Reply::Blob).map_err(blobs::fault),
+            Request::Delete { object } => blobs.delete(object).map(done).map_err(blobs::fault),
+            Request::List { space, after } => blobs.list(space, after).map(Reply::Names).map_err(blobs::fault),
+            Request::Append { log, position, block } => match logs.lock().append(log, position, &block) {
+                Ok(appended) => appended.then_some(Reply::Done).ok_or(Fault::Conflict),
+                Err(cause) => Err(logs::fault(cause)),
+            },
+            Request::Read { log, from } => logs.lock().read(log, from).map_err(logs::fault),
+            Request::Trim { log, before } => logs.lock().trim(log, before).map(done).map_err(logs::fault),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cloister_crypto::{Name, Sealed};
+    use cloister_wire::host::Object;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn log_takes_appends_only_at_its_end_and_survives_reopening() {
+        let temporary = tempfile::tempdir().unwrap();
+        let folder = DataFolder::open(temporary.path()).unwrap();
+        let store = Embedded::open(&folder).unwrap();
+        let (log, block) = (Name([1; 32]), |n: u64| Sealed::from_store(vec![n as u8]));
+        let append = |position| Request::Append { log, position, block: block(position) };
+        for (position, expected) in [(1, false), (0, true), (0, false), (1, true), (2, true), (u64::MAX, false)] {
+            assert_eq!(store.handle(append(position)).await, expected.then_some(Reply::Done).ok_or(Fault::Conflict));
+        }
+        store.handle(Request::Trim { log, before: 1 }).await.unwrap();
+        drop(store);
+
+        let store = Embedded::open(&folder).unwrap();
+        let read = store.handle(Request::Read { log, from: 1 }).await;
+        assert_eq!(read, Ok(Reply::Blocks { blocks: vec![block(1), block(2)], end: 3 }));
+        assert_eq!(store.handle(Request::Read { log, from: 0 }).await, Ok(Reply::Blocks { blocks: vec![], end: 3 }));
+    }
+
+    #[tokio::test]
+    async fn objects_are_listed_in_order_and_deleted_whole() {
+        let temporary = tempfile::tempdir().unwrap();
+        let store = Embedded::open(&DataFolder::open(temporary.path()).unwrap()).unwrap();
+        let (space, blob) = (Name([0; 32]), Sealed::from_store(vec![7]));
+        let [a, b, c] = [1, 2, 3].map(|n| Object { space, name: Name([n; 32]) });
+        for (object, part) in [(c, 0), (a, 0), (b, 0), (b, 1)] {
+            store.handle(Request::Put { object, part, blob: blob.clone() }).await.unwrap();
+        }
+        let listed = store.handle(Request::List { space, after: Some(a.name) }).await;
+        assert_eq!(listed, Ok(Reply::Names(vec![b.name, c.name])));
+        assert_eq!(store.handle(Request::Get { object: b, part: 1 }).await, Ok(Reply::Blob(Some(blob))));
+        store.handle(Request::Delete { object: b }).await.unwrap();
+        assert_eq!(store.handle(Request::Get { object: b, part: 1 }).await, Ok(Reply::Blob(None)));
+    }
+}

@@ -1,0 +1,70 @@
+//! The host's data folder: its lock, and the roster of the cluster that lives in it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use cloister_wire::Format;
+use cloister_wire::host::Halt;
+use cloister_wire::roster::Roster;
+use tempfile::NamedTempFile;
+
+/// A data folder that this process alone uses.
+pub struct DataFolder {
+    path: PathBuf,
+    /// The kernel lets go of the lock however the process ends.
+    _lock: File,
+}
+
+impl DataFolder {
+    /// Creates the folder if need be, and locks it.
+    pub fn open(path: &Path) -> Result<Self, Halt> {
+        let unusable =
+            |cause: io::Error| Halt::Misconfigured(format!("cannot use {} for data: {cause}", path.display()));
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let lock = File::options().append(true).create(true).open(path.join("lock")).map_err(unusable)?;
+        lock.try_lock().map_err(|cause| match cause {
+            TryLockError::WouldBlock => {
+                Halt::Misconfigured(format!("{} is in use by another `cloister up`", path.display()))
+            }
+            TryLockError::Error(cause) => unusable(cause),
+        })?;
+        Ok(Self { path: path.canonicalize().map_err(unusable)?, _lock: lock })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The roster of the cluster that lives here, if one was born.
+    pub(crate) fn roster(&self) -> Result<Option<Roster>, Halt> {
+        let path = self.path.join("roster");
+        match fs::read(&path) {
+            Ok(bytes) => Roster::decode(&bytes)
+                .map(Some)
+                .map_err(|cause| Halt::Untrusted(format!("{}: {cause}", path.display()))),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(Halt::Failed(format!("cannot read {}: {cause}", path.display()))),
+        }
+    }
+
+    pub(crate) fn save_roster(&self, roster: &Roster) -> Result<(), Halt> {
+        let path = self.path.join("roster");
+        write_durably(&self.path, &path, &roster.encode())
+            .map_err(|cause| Halt::Failed(format!("cannot write {}: {cause}", path.display())))
+    }
+}
+
+/// Replaces the file at `path` whole or not at all, by way of a file in `drafts`.
+pub(crate) fn write_durably(drafts: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(drafts)?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    path.parent().map_or(Ok(()), sync_folder)
+}
+
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}

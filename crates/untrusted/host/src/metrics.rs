@@ -1,0 +1,60 @@
+//! `/healthz`, and `/metrics` for Prometheus.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::time::Duration;
+
+use cloister_wire::host::Counters;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+
+use crate::node::Monitor;
+
+/// Answers on `listener` for ever.
+pub async fn serve_metrics(listener: TcpListener, monitor: Monitor) {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let monitor = monitor.clone();
+        let service = service_fn(move |request| answer(request, monitor.clone()));
+        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+async fn answer<B>(request: Request<B>, monitor: Monitor) -> Result<Response<String>, Infallible> {
+    let (status, body) = match request.uri().path() {
+        "/healthz" if monitor.probe().await.is_some() => (StatusCode::OK, "ok\n".into()),
+        "/healthz" => (StatusCode::SERVICE_UNAVAILABLE, "the node does not answer\n".into()),
+        "/metrics" => (StatusCode::OK, exposition(monitor.probe().await)),
+        _ => (StatusCode::NOT_FOUND, "try /healthz or /metrics\n".into()),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4"));
+    Ok(response)
+}
+
+fn exposition(counters: Option<Counters>) -> String {
+    let mut series = vec![("node_up", "Whether the node answers.", u64::from(counters.is_some()))];
+    if let Some(Counters { calls, running, overloaded, connections, compilations, tampered }) = counters {
+        series.extend([
+            ("calls_total", "Calls started.", calls),
+            ("calls_running", "Calls running now.", running),
+            ("calls_overloaded_total", "Calls turned away because the node or an app's queue was full.", overloaded),
+            ("connections", "Connections open now.", connections),
+            ("compilations_total", "Components compiled.", compilations),
+            ("tampered_total", "Stored values that failed their check.", tampered),
+        ]);
+    }
+    series.into_iter().fold(String::new(), |mut text, (name, help, value)| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP cloister_{name} {help}\n# TYPE cloister_{name} {kind}\ncloister_{name} {value}");
+        text
+    })
+}
