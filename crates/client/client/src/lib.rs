@@ -1,1 +1,20 @@
-//! x
+//! The client's side of Cloister: attest a cluster, package and deploy an app, call it, fetch receipts.
+//!
+//! Internal to Cloister: this crate's interface changes without notice.
+
+#![forbid(unsafe_code)]
+
+mod attest;
+pub mod body;
+mod calls;
+mod changes;
+mod connection;
+mod error;
+mod home;
+pub mod project;
+
+pub use attest::{Cluster, attest};
+pub use calls::{Target, check_answer};
+pub use connection::{Client, Connection};
+pub use error::{Error, Kind, Result};
+pub use home::{Home, write_whole};

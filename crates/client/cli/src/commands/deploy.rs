@@ -1,0 +1,80 @@
+//! `cloister deploy`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use cloister_client::project::{MANIFEST, Package, Project, Source};
+use cloister_client::{Connection, Error, Result};
+use cloister_wire::Label;
+use cloister_wire::api::AppInfo;
+use cloister_wire::manifest::Access;
+
+use crate::Context;
+use crate::output::{facts, note, progress};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder that holds cloister.toml, or one WebAssembly file
+    #[arg(default_value = ".", value_name = "DIR|FILE.wasm")]
+    path: PathBuf,
+    /// For one file: the app's name. Its function is `main`
+    #[arg(long, value_name = "APP")]
+    name: Option<Label>,
+    /// For one file: let anyone call it
+    #[arg(long, requires = "name")]
+    public: bool,
+}
+
+pub async fn deploy(context: &Context, arguments: Arguments) -> Result<()> {
+    let package = project(arguments)?.package()?;
+    let connection = context.connect().await?;
+    let app = upload(&connection, &package).await?;
+
+    let (manifest, url) = (package.manifest(), &connection.cluster().url);
+    let mut text = facts(
+        format!(
+            "Deployed `{}`, which {} may call.",
+            app.name,
+            match manifest.access {
+                Access::Owner => "only you",
+                Access::Public => "anyone",
+            }
+        ),
+        &[("version", &manifest.version()), ("app id", &app.id)],
+    );
+    text.extend(manifest.functions.keys().map(|function| format!("\n  {url}/{}/{function}", app.name)));
+    context.output.report(&app, text)
+}
+
+fn project(Arguments { path, name, public }: Arguments) -> Result<Project> {
+    let is_folder = path.metadata().map_err(|cause| Error::file(&path, cause))?.is_dir();
+    match name {
+        None if is_folder => Project::read(&path),
+        None if path.ends_with(MANIFEST) => Project::read(path.parent().unwrap_or(Path::new(""))),
+        None => Err(Error::file(&path, "one file has no name of its own").help("pass --name APP")),
+        Some(_) if is_folder => {
+            Err(Error::usage(format!("--name is for one file; a folder's app is named in {MANIFEST}")))
+        }
+        Some(name) => Project::single(name, if public { Access::Public } else { Access::Owner }, Source::new(path)),
+    }
+}
+
+/// Deploys with a progress bar, and warns of secrets that are listed and not set.
+pub async fn upload(connection: &Connection, package: &Package) -> Result<AppInfo> {
+    let total = package.manifest().artifacts().iter().map(|artifact| artifact.size).sum();
+    let bar = progress("Uploading", total);
+    let shown = bar.clone();
+    let deployed = connection.deploy(package, move |sent| {
+        shown.set_position(sent);
+        shown.set_message(if sent < total { "Uploading" } else { "Compiling" });
+    });
+    let deployed = deployed.await;
+    bar.finish_and_clear();
+
+    let app = deployed?;
+    let listed: BTreeSet<_> = package.manifest().functions.values().flat_map(|function| &function.secrets).collect();
+    for secret in listed.into_iter().filter(|secret| !app.details.iter().any(|app| app.secrets.contains(secret))) {
+        note(format!("warning: the secret `{secret}` is not set\nhelp: cloister secret set {} {secret}", app.name));
+    }
+    Ok(app)
+}

@@ -1,0 +1,16 @@
+//! One module for each command: its flags, and what it does.
+
+pub mod apps;
+pub mod attest;
+pub mod build;
+pub mod call;
+pub mod deploy;
+pub mod dev;
+pub mod logs;
+pub mod new;
+pub mod proxy;
+pub mod run;
+pub mod secret;
+mod trust;
+pub mod up;
+pub mod verify;

@@ -1,0 +1,64 @@
+//! `cloister new`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use cloister_client::{Error, Result};
+use cloister_wire::Label;
+use serde_json::json;
+
+use crate::Context;
+
+/// What each template calls its app.
+const PLACEHOLDER: &str = "name = \"hello\"";
+
+macro_rules! template {
+    ($language:literal: $($file:literal),*) => {
+        &[$(($file, include_str!(concat!("../../../../../templates/", $language, "/", $file)))),*]
+    };
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Language {
+    Rust,
+}
+
+impl Language {
+    fn files(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Rust => template!("rust": "cloister.toml", "Cargo.toml", "Cargo.lock", "src/main.rs", ".gitignore"),
+        }
+    }
+
+    fn setup(self) -> &'static str {
+        match self {
+            Self::Rust => "rustup target add wasm32-wasip2",
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder to make. The app takes its name
+    dir: PathBuf,
+    /// The language of its function
+    #[arg(long, value_enum, default_value = "rust", ignore_case = true)]
+    lang: Language,
+}
+
+pub fn new(context: &Context, Arguments { dir, lang }: Arguments) -> Result<()> {
+    let path = std::path::absolute(&dir).map_err(|cause| Error::file(&dir, cause))?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace([' ', '_', '.'], "-");
+    let name: Label = name.trim_matches('-').parse().map_err(|cause| Error::file(&dir, cause))?;
+    if let Some((file, _)) = lang.files().iter().find(|(file, _)| dir.join(file).symlink_metadata().is_ok()) {
+        return Err(Error::file(&dir.join(file), "it exists already").help("choose a new folder"));
+    }
+    for (file, text) in lang.files() {
+        let path = dir.join(file);
+        let written = fs::create_dir_all(path.parent().unwrap_or(&dir))
+            .and_then(|()| fs::write(&path, text.replace(PLACEHOLDER, &format!("name = \"{name}\""))));
+        written.map_err(|cause| Error::file(&path, cause))?;
+    }
+    let text = format!("Made the app `{name}`. To try it:\n  {}\n  cloister dev {}", lang.setup(), dir.display());
+    context.output.report(&json!({ "name": name, "path": path.display().to_string() }), text)
+}

@@ -1,0 +1,60 @@
+//! Runs a node on this machine.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use cloister_client::{Client, Error, Home, Result, attest};
+use cloister_host::{DataFolder, Embedded, Node, Settings};
+use cloister_verify::Policy;
+use cloister_wire::host::Halt;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The node's program, which is installed beside this one.
+pub fn node_program() -> Result<PathBuf> {
+    let path = std::env::current_exe().map_err(Error::failed)?.with_file_name("cloister-node");
+    let missing = |cause| Error::file(&path, cause).help("install `cloister-node` in the same folder as `cloister`");
+    path.canonicalize().map_err(missing)
+}
+
+pub async fn start(data: &Path, settings: &Settings) -> Result<Node> {
+    // Settings that can never work should leave no folder behind.
+    settings.launch(None).map_err(halted)?;
+    let folder = DataFolder::open(data).map_err(halted)?;
+    let store = Embedded::open(&folder).map_err(halted)?;
+    Node::start(folder, store, settings).await.map_err(halted)
+}
+
+/// Starts a `sim` node that only the user of `home` may deploy to, and saves it there under `name`.
+pub async fn start_private(data: &Path, settings: Settings, home: Home, name: &str) -> Result<(Node, Client)> {
+    let node = start(data, &Settings { owner: Some(home.key()?.public()), ..settings }).await?;
+    let url = format!("https://{}", node.address()).parse().map_err(Error::failed)?;
+    let (cluster, _) = attest(&url, &Policy { allow_sim: true, ..Policy::default() }).await?;
+    home.save(name, &cluster, false)?;
+    Ok((node, Client::new(home, Some(name))?))
+}
+
+pub fn halted(halt: Halt) -> Error {
+    match halt {
+        Halt::Untrusted(cause) => Error::trust(cause),
+        Halt::Misconfigured(cause) => Error::usage(cause),
+        Halt::Failed(cause) => Error::failed(cause),
+    }
+}
+
+/// Ends at `SIGTERM` or Ctrl-C. They are caught from this call on, before the first poll.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::failed)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::failed)?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Reads an address to listen at, which may name its host.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let first = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    first.ok_or_else(|| "write it as IP:PORT, as in 127.0.0.1:8443".into())
+}

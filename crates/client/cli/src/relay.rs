@@ -1,0 +1,121 @@
+//! Carries plain HTTP from loopback to an attested cluster.
+//!
+//! The relay calls as its user, so it guards against the two ways in which a web page could borrow
+//! that right: a request from another site, and a foreign name that resolves to loopback.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cloister_client::{Client, Connection, Error, Kind, Result};
+use cloister_wire::api::{self, Cause, Problem};
+use cloister_wire::{AppId, Label, limits};
+use http::header::{HOST, ORIGIN};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+
+use crate::output::note;
+
+/// Listens at `address`, which must be on loopback.
+pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    if !address.ip().is_loopback() {
+        let refusal = format!("{address} is not on loopback, and the proxy speaks plain HTTP in your name");
+        return Err(Error::usage(refusal).help(format!("pass --listen 127.0.0.1:{}", address.port())));
+    }
+    let unusable = |cause| Error::usage(format!("cannot listen at {address}: {cause}"));
+    let listener = TcpListener::bind(address).await.map_err(unusable)?;
+    let address = listener.local_addr().map_err(unusable)?;
+    Ok((listener, address))
+}
+
+pub async fn serve(listener: TcpListener, client: Arc<Client>) -> Infallible {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, most likely, which a moment may cure.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let relay = Mutex::new(Relay { client: client.clone(), upstream: None, apps: HashMap::new() });
+        tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| async {
+                Ok::<_, Infallible>(match relay.lock().await.forward(request).await {
+                    Ok(response) => response.map(Either::Left),
+                    Err(problem) => problem.into_response::<Full<Bytes>>().map(Either::Right),
+                })
+            });
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(limits::IDLE_TIME);
+            let _ = http.serve_connection(TokioIo::new(stream), service).await;
+        });
+    }
+}
+
+/// Each local connection has its own to the cluster, so a slow one holds up no other.
+struct Relay {
+    client: Arc<Client>,
+    upstream: Option<Connection>,
+    apps: HashMap<Label, AppId>,
+}
+
+impl Relay {
+    async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Incoming>, Problem> {
+        if !is_local(request.headers()) {
+            return Err(Cause::Forbidden.because("the proxy takes requests only from programs and pages on loopback"));
+        }
+        let app = app_of(&request)?;
+        let mut request = request.map(|body| body.map_err(io::Error::other).boxed_unsync());
+        request.headers_mut().remove(HOST);
+        *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        *request.version_mut() = http::Version::HTTP_2;
+
+        let exchange = async {
+            let upstream = match self.upstream.take().filter(Connection::is_usable) {
+                Some(open) => self.upstream.insert(open),
+                None => self.upstream.insert(self.client.connect().await?),
+            };
+            let id = match self.apps.get(&app) {
+                Some(id) => *id,
+                None => *self.apps.entry(app.clone()).or_insert(upstream.identify(&app, None).await?),
+            };
+            upstream.call(id, request).await
+        };
+        exchange.await.map_err(|error| {
+            if error.kind == Kind::Trust {
+                note(format!("error: {error}"));
+            }
+            let unreached = if error.kind == Kind::Trust { Cause::Tampered } else { Cause::Unavailable };
+            error.cause.unwrap_or(unreached).because(error)
+        })
+    }
+}
+
+/// The app that a request is for. Of the platform's routes, only that for receipts is carried.
+fn app_of(request: &Request<Incoming>) -> Result<Label, Problem> {
+    let path = request.uri().path();
+    let app = match path.strip_prefix(api::PREFIX).map(|route| route.split('/').collect::<Vec<_>>()).as_deref() {
+        None => path.split('/').nth(1).unwrap_or_default(),
+        Some(["apps", app, "receipts", _]) if request.method() == Method::GET => app,
+        Some(_) => return Err(Cause::Forbidden.because("the proxy carries only calls and their receipts")),
+    };
+    app.parse().map_err(|_| Cause::NotFound.because("there is no such app; call /APP/FUNCTION"))
+}
+
+fn is_local(headers: &HeaderMap) -> bool {
+    let on_loopback = |value: &HeaderValue| {
+        let uri = Uri::try_from(value.as_bytes()).unwrap_or_default();
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    let not_cross_site = || headers.get("sec-fetch-site").is_none_or(|site| site != "cross-site");
+    headers.get(HOST).is_none_or(on_loopback) && headers.get(ORIGIN).map_or_else(not_cross_site, on_loopback)
+}

@@ -1,0 +1,94 @@
+//! What can go wrong, sorted by what the user should make of it.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use cloister_verify::Refusal;
+use cloister_wire::api::{Cause, Problem};
+
+/// The result of anything that a client does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The three kinds of error. Their numbers are the command line's exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The function or the request failed.
+    Failed = 1,
+    /// Bad usage, or a bad file.
+    Usage = 2,
+    /// A check of trust failed.
+    Trust = 3,
+}
+
+/// An error, in words for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// Its kind.
+    pub kind: Kind,
+    /// What happened.
+    pub message: String,
+    /// What to do about it.
+    pub help: Option<String>,
+    /// The node's reason, if the node refused.
+    pub cause: Option<Cause>,
+}
+
+impl Error {
+    fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), help: None, cause: None }
+    }
+
+    /// The function or the request failed.
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(Kind::Failed, message)
+    }
+
+    /// Bad usage.
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Kind::Usage, message)
+    }
+
+    /// A check of trust failed.
+    pub fn trust(message: impl Display) -> Self {
+        Self::new(Kind::Trust, message)
+    }
+
+    /// A file that cannot be used.
+    pub fn file(path: &Path, cause: impl Display) -> Self {
+        Self::usage(format!("{}: {cause}", path.display()))
+    }
+
+    /// A request that broke off. The libraries underneath put the reason in the error's sources.
+    pub fn broken(error: impl std::error::Error) -> Self {
+        let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let causes: Vec<_> = chain.map(ToString::to_string).collect();
+        Self::failed(format!("the request broke off: {}", causes.join(": ")))
+    }
+
+    /// Adds what to do about it.
+    pub fn help(self, help: impl Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Sim => Self::trust(refusal).help("for development and tests, pass --allow-sim"),
+            _ => Self::trust(refusal),
+        }
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        let error = match problem.cause {
+            Cause::Invalid => Self::usage(&problem),
+            Cause::Tampered => Self::trust(&problem),
+            Cause::WrongApp => Self::trust(&problem).help("if you trust that owner, name them with --owner"),
+            _ => Self::failed(format!("{problem} ({} {})", problem.status, problem.title)),
+        };
+        Self { cause: Some(problem.cause), ..error }
+    }
+}

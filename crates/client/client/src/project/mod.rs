@@ -1,0 +1,79 @@
+//! An app as its owner keeps it: `cloister.toml`, and the files that it names.
+
+mod component;
+mod files;
+mod package;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cloister_wire::manifest::{Access, Artifact, Function};
+use cloister_wire::{Label, limits};
+pub use files::read_file;
+pub use package::Package;
+pub use settings::{parse_size, parse_time};
+
+use crate::{Error, Result};
+
+/// The name of an app's manifest.
+pub const MANIFEST: &str = "cloister.toml";
+
+/// An app whose files have not been read yet, and may not have been built.
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// The file that describes it.
+    pub path: PathBuf,
+    /// Its name.
+    pub name: Label,
+    /// Who may call it.
+    pub access: Access,
+    /// Its functions.
+    pub functions: BTreeMap<Label, Source>,
+}
+
+/// One function, with paths where the manifest will have digests.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// Its WebAssembly file.
+    pub wasm: PathBuf,
+    /// The shell command that makes that file.
+    pub build: Option<String>,
+    /// Its folders, by the path at which it sees them.
+    pub files: BTreeMap<String, PathBuf>,
+    /// Whether a call may change its copy of those folders.
+    pub writable: bool,
+    /// PEM files with the roots for its outgoing calls.
+    pub egress_roots: Vec<PathBuf>,
+    /// All else. Its code, files and roots are filled in by [`Project::package`].
+    pub spec: Function,
+}
+
+impl Source {
+    /// A function with the default limits and no rights.
+    pub fn new(wasm: PathBuf) -> Self {
+        let spec = Function::new(Artifact::of(&[]));
+        Self { wasm, build: None, files: BTreeMap::new(), writable: false, egress_roots: Vec::new(), spec }
+    }
+}
+
+impl Project {
+    /// Reads the manifest in `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        let text = String::from_utf8(read_file(&path, limits::MANIFEST)?);
+        let text = text.map_err(|_| Error::file(&path, "it is not text in UTF-8").help("save it as UTF-8"))?;
+        // A line end inside a multi-line string would otherwise change the app's version.
+        settings::parse(path, &text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    }
+
+    /// An app with one function, `main`, and the bucket `default`.
+    pub fn single(name: Label, access: Access, mut source: Source) -> Result<Self> {
+        source.spec.buckets.insert("default".parse().map_err(Error::usage)?);
+        let path = source.wasm.clone();
+        Ok(Self { path, name, access, functions: [("main".parse().map_err(Error::usage)?, source)].into() })
+    }
+}

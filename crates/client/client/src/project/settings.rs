@@ -1,0 +1,123 @@
+//! The keys of `cloister.toml`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use cloister_wire::limits;
+use cloister_wire::manifest::{Access, check_secret_name};
+
+use super::table::{Document, Entry};
+use super::{Project, Source};
+use crate::{Error, Result};
+
+const APP_KEYS: &[&str] = &["name", "access", "function"];
+const FUNCTION_KEYS: &[&str] = &[
+    "source",
+    "build",
+    "memory",
+    "timeout",
+    "config",
+    "env",
+    "args",
+    "secrets",
+    "buckets",
+    "egress",
+    "egress_roots",
+    "files",
+    "max_concurrent",
+    "max_input",
+    "max_output",
+];
+
+pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
+    let document = Document { path: &path, text };
+    let (table, folder) = (document.parse()?, path.parent().unwrap_or(Path::new("")));
+    let (mut name, mut access, mut functions) = (None, Access::default(), BTreeMap::new());
+    for entry in document.entries(&table) {
+        match entry.key {
+            "name" => name = Some(entry.parsed()?),
+            "access" => access = entry.with(parse_access)?,
+            "function" => {
+                for entry in entry.table()? {
+                    let name = entry.key.parse().map_err(|cause: String| entry.error(cause))?;
+                    functions.insert(name, function(&entry, folder)?);
+                }
+            }
+            "bucket" | "workflow" => return Err(unsupported(&entry)),
+            _ => return Err(entry.unknown(APP_KEYS)),
+        }
+    }
+    let name = name.ok_or_else(|| Error::file(&path, "it has no `name`").help("start it with name = \"my-app\""))?;
+    if functions.is_empty() {
+        return Err(Error::file(&path, "it has no function").help("add [function.main] with source = \"main.wasm\""));
+    }
+    Ok(Project { path, name, access, functions })
+}
+
+fn function(section: &Entry, folder: &Path) -> Result<Source> {
+    let path = |entry: &Entry| match entry.text()? {
+        "" => Err(entry.error("the path is empty")),
+        text if text.starts_with("oci://") => Err(entry.error("this release cannot pull from a registry")),
+        text => Ok(folder.join(text)),
+    };
+    let (mut source, mut wasm) = (Source::new(PathBuf::new()), None);
+    let spec = &mut source.spec;
+    for entry in section.table()? {
+        match entry.key {
+            "source" => wasm = Some(path(&entry)?),
+            "build" => source.build = Some(entry.text()?.into()),
+            "memory" => spec.memory = entry.with(|text| size_up_to(text, limits::MEMORY))?,
+            "timeout" => spec.timeout_ms = entry.with(parse_time)?.as_millis() as u64,
+            "config" => spec.config = entry.map(Entry::scalar)?,
+            "env" => spec.env = entry.map(Entry::scalar)?,
+            "args" => spec.args = entry.list(Entry::scalar)?,
+            "secrets" => {
+                spec.secrets = entry.list(|it| it.with(|name| check_secret_name(name).map(|()| name.into())))?
+            }
+            "buckets" => spec.buckets = entry.list(Entry::parsed)?,
+            "egress" => spec.egress = entry.list(Entry::parsed)?,
+            "egress_roots" => source.egress_roots = entry.list(path)?,
+            "files" => source.files = entry.map(path)?,
+            "max_concurrent" => spec.max_concurrent = Some(entry.count()?),
+            "max_input" => spec.max_input = entry.with(|text| size_up_to(text, limits::BODY))?,
+            "max_output" => spec.max_output = entry.with(|text| size_up_to(text, limits::BODY))?,
+            "kind" | "max_calls" => return Err(unsupported(&entry)),
+            _ => return Err(entry.unknown(FUNCTION_KEYS)),
+        }
+    }
+    Ok(Source { wasm: wasm.ok_or_else(|| section.error("this function has no `source`"))?, ..source })
+}
+
+/// A limit or a rule that was silently dropped would be worse than a refusal.
+fn unsupported(entry: &Entry) -> Error {
+    entry.error("this release does not support it")
+}
+
+fn parse_access(text: &str) -> Result<Access, String> {
+    match text.to_lowercase().as_str() {
+        "owner" => Ok(Access::Owner),
+        "public" => Ok(Access::Public),
+        _ => Err(format!("this release knows \"owner\" and \"public\", and not {text:?}")),
+    }
+}
+
+/// Reads a size such as `256MiB`. The unit is required, since `256` more often means MiB than bytes.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let size = text.trim().parse::<ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
+    size.map(|size| size.0).ok_or_else(|| format!("{text:?} is not a size: write it with a unit, as in \"256MiB\""))
+}
+
+fn size_up_to(text: &str, most: u64) -> Result<u64, String> {
+    let size = Some(parse_size(text)?).filter(|size| *size <= most);
+    size.ok_or_else(|| format!("{text:?} is over the limit of {}", limits::size(most)))
+}
+
+/// Reads a time such as `30s` or `1m 30s`, between a millisecond and the longest timeout.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(&text.to_lowercase())
+        .map_err(|_| format!("{text:?} is not a time: write it with a unit, as in \"30s\""))?;
+    let time = Some(time).filter(|time| (Duration::from_millis(1)..=limits::TIMEOUT).contains(time));
+    time.ok_or_else(|| format!("{text:?} is not between 1ms and {}h", limits::TIMEOUT.as_secs() / 3600))
+}
