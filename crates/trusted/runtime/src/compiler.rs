@@ -63,6 +63,8 @@ async fn run_child(component: &[u8], memory: u64) -> io::Result<(Option<i32>, Ve
     let mut child = Command::new("/proc/self/exe")
         .args(["compile", &memory.to_string()])
         .env_clear()
+        // Or the memory that the allocator only reserves would count against the limit.
+        .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         // The node's stderr is the host's to read, and a compiler's panic quotes the code.

@@ -18,6 +18,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::time_provider::TimeProvider;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
@@ -79,6 +80,7 @@ pub(crate) struct Gate {
     meter: Arc<Meter>,
     console: Console,
     open: Option<Arc<Semaphore>>,
+    discarding: Option<JoinSet<()>>,
 }
 
 type Io = Box<dyn Future<Output = Result<(), Error>> + Send>;
@@ -86,7 +88,14 @@ type Sending = Box<dyn Future<Output = Result<(Response<WasiBody>, Io), Error>> 
 
 impl Gate {
     pub fn new(function: Arc<Function>, meter: Arc<Meter>, console: Console) -> Self {
-        Self { function, meter, console, open: None }
+        Self { function, meter, console, open: None, discarding: None }
+    }
+
+    /// Lets the instance finish writing a refused request, so that it sees the refusal and not a broken stream.
+    fn discard(&mut self, mut body: WasiBody) {
+        let tasks = self.discarding.get_or_insert_default();
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
     }
 
     fn admit(&mut self, mut request: Request<WasiBody>, options: RequestOptions) -> Result<Sending, Error> {
@@ -98,6 +107,7 @@ impl Gate {
                 (request.uri().scheme_str(), request.uri().authority().map(|authority| authority.as_str()));
             let target = format!("{}://{}", scheme.unwrap_or_default(), authority.unwrap_or_default());
             self.console.log("node", "refused a request to an origin that `egress` does not list", &target);
+            self.discard(request.into_body());
             return Err(Error::HttpRequestDenied);
         };
         let open = self.open.get_or_insert_with(|| Arc::new(Semaphore::new(limits::EGRESS_REQUESTS))).clone();

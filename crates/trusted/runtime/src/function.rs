@@ -58,4 +58,9 @@ impl Function {
             log: grants.log,
         })
     }
+
+    /// Whether it is a WASI command, and not a handler of HTTP.
+    pub fn is_command(&self) -> bool {
+        self.code.is_command()
+    }
 }

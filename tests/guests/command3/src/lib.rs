@@ -8,7 +8,8 @@ impl wasip3::exports::cli::run::Guest for Command {
         let input = wasip3::cli::stdin::read_via_stream().0.collect().await;
         let (mut writer, reader) = wasip3::wit_stream::new();
         let write = async move { writer.write_all(input.to_ascii_uppercase()).await };
-        let (written, _) = futures_lite::future::zip(wasip3::cli::stdout::write_via_stream(reader).into_future(), write).await;
+        let (written, _) =
+            futures_lite::future::zip(wasip3::cli::stdout::write_via_stream(reader).into_future(), write).await;
         written.map_err(drop)
     }
 }

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use wasip3::http::types::{ErrorCode, Request, Response};
-use wasip3::http_compat::{http_from_wasi_request, http_from_wasi_response, http_into_wasi_request, http_into_wasi_response};
+use wasip3::http_compat::{
+    http_from_wasi_request, http_from_wasi_response, http_into_wasi_request, http_into_wasi_response,
+};
 
 struct Service;
 wasip3::http::service::export!(Service);
@@ -22,7 +24,11 @@ impl wasip3::exports::http::handler::Guest for Service {
                 match wasip3::http::client::send(http_into_wasi_request(outgoing)?).await {
                     Ok(answer) => {
                         let (head, body) = http_from_wasi_response(answer)?.into_parts();
-                        format!("{} {}", head.status.as_u16(), String::from_utf8_lossy(&body.collect().await?.to_bytes()))
+                        format!(
+                            "{} {}",
+                            head.status.as_u16(),
+                            String::from_utf8_lossy(&body.collect().await?.to_bytes())
+                        )
                     }
                     Err(cause) => format!("failed: {cause:?}"),
                 }

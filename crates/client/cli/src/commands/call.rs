@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_client::body::{self, Body};
-use cloister_client::{Connection, Error, Result, Target, check_answer};
+use cloister_client::{Error, Result, Target, check_answer};
 use cloister_crypto::{Hasher, PublicKey};
-use cloister_verify::Expected;
+use cloister_verify::{Expected, Policy};
 use cloister_wire::AppId;
 use cloister_wire::api::header;
-use cloister_wire::receipt::CallId;
+use cloister_wire::receipt::{CallId, Receipt};
 use futures::TryStreamExt;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderName, HeaderValue, Method, Request, Response};
@@ -81,8 +81,11 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
     // A call that failed has a receipt too. One that was refused before it ran has none.
     if let Some(path) = receipt.filter(|_| id.is_some() || delivered.is_ok()) {
         let id = id.ok_or_else(|| Error::trust("the node gave no receipt"))?;
+        // The upload can outlast the answer. It is over once the receipt exists.
+        let receipt = connection.receipt(&target.app, id).await?;
         let expected = Expected { owner, input: sent.lock().take(), output: output.filter(|_| delivered.is_ok()) };
-        keep_receipt(&connection, (&target, app, id), expected, &path).await?;
+        check_receipt(&connection.cluster().policy, &receipt, (&target, app, id), expected)?;
+        cloister_client::write_whole(&path, &receipt.encode())?;
     }
     delivered?;
     if status.is_client_error() || status.is_server_error() {
@@ -126,15 +129,13 @@ async fn deliver(response: Response<Incoming>, hasher: &mut Option<Hasher>) -> R
     Ok(())
 }
 
-async fn keep_receipt(
-    connection: &Connection,
+fn check_receipt(
+    policy: &Policy,
+    receipt: &Receipt,
     (target, app, call): (&Target, AppId, CallId),
     mut expected: Expected,
-    path: &Path,
 ) -> Result<()> {
-    let receipt = connection.receipt(&target.app, call).await?;
-    let policy = &connection.cluster().policy;
-    let stated = policy.verify_receipt(&receipt, Expected::default())?;
+    let stated = policy.verify_receipt(receipt, Expected::default())?;
     if (stated.app, stated.claims.call, &stated.claims.function) != (app, call, &target.function) {
         return Err(Error::trust("the node gave the receipt of another call"));
     }
@@ -142,6 +143,6 @@ async fn keep_receipt(
         note(format!("warning: the receipt covers only the first {} bytes of the input", stated.claims.input.bytes));
         expected.input = None;
     }
-    policy.verify_receipt(&receipt, expected)?;
-    cloister_client::write_whole(path, &receipt.encode())
+    policy.verify_receipt(receipt, expected)?;
+    Ok(())
 }

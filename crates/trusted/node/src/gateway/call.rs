@@ -42,6 +42,9 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>
     // Admit.
     let seat = worker.admit(&release, entry).await?;
     let function = release.load(entry).await?;
+    if stdio && !function.is_command() {
+        return Err(Cause::Invalid.because("this is a `wasi:http` handler and not a command: deploy it, and call it"));
+    }
 
     // Run.
     let wants_receipt = request.headers().contains_key(header::RECEIPT);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::host::Counters;
@@ -96,16 +97,27 @@ impl Worker {
     pub async fn admit(&self, release: &Release, entry: &Entry) -> Result<Seat, Problem> {
         let admission = &self.admission;
         let work = admission.begin()?;
-        let own = entry.spec.max_concurrent.map(|limit| {
-            let over =
-                || Cause::OverLimit.because(format!("function `{}` is at its `max_concurrent` of {limit}", entry.name));
-            Counted::take(&entry.calls, limit as usize).ok_or_else(over)
-        });
-        let own = own.transpose()?;
+        let own = match entry.spec.max_concurrent {
+            Some(limit) => Some(Box::pin(own_slot(entry, limit)).await?),
+            None => None,
+        };
         let app = release.tenant.queue.seat().await.ok_or_else(|| admission.overloaded("the app's queue is full"))?;
         let node = Counted::take(&admission.running, limits::NODE_CALLS)
             .ok_or_else(|| admission.overloaded("the node is full"))?;
         admission.started.fetch_add(1, Relaxed);
         Ok(Seat { _held: (own, app, node, work) })
     }
+}
+
+/// A caller can have a whole answer a moment before its sandbox is gone. Its next call waits that out.
+async fn own_slot(entry: &Entry, limit: u32) -> Result<Counted, Problem> {
+    for pause_ms in [0, 1, 2, 4, 8, 16, 32, 64] {
+        if pause_ms > 0 {
+            tokio::time::sleep(Duration::from_millis(pause_ms)).await;
+        }
+        if let Some(slot) = Counted::take(&entry.calls, limit as usize) {
+            return Ok(slot);
+        }
+    }
+    Err(Cause::OverLimit.because(format!("function `{}` is at its `max_concurrent` of {limit}", entry.name)))
 }

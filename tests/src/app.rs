@@ -1,0 +1,38 @@
+//! An app's folder.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::guest;
+
+/// A folder with a `cloister.toml`.
+pub struct App(TempDir);
+
+impl App {
+    /// A public app whose function `main` is the named guest, with more lines for its manifest.
+    pub fn new(name: &str, function: &str, settings: &str) -> Self {
+        let source = guest(function);
+        Self::with_manifest(&format!(
+            "name = {name:?}\naccess = \"public\"\n[function.main]\nsource = {source:?}\n{settings}\n"
+        ))
+    }
+
+    /// An app with this manifest.
+    pub fn with_manifest(text: &str) -> Self {
+        Self(TempDir::new().unwrap()).with_file("cloister.toml", text)
+    }
+
+    /// Adds a file.
+    pub fn with_file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+        self
+    }
+
+    /// Its folder.
+    pub fn dir(&self) -> &str {
+        self.0.path().to_str().unwrap()
+    }
+}

@@ -1,0 +1,202 @@
+//! The hostile host: it runs the real node, records all that passes the host interface, and lies.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use cloister_crypto::Sealed;
+use cloister_host::{DataFolder, Embedded, Monitor, Node, Settings, Store};
+use cloister_wire::Format;
+use cloister_wire::host::{Fault, Halt, Reply, Request, ToHost};
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::network::Wiretap;
+use crate::{RUNTIME, files_in, program};
+
+/// One way to lie about what is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attack {
+    /// Changes one bit.
+    Flip,
+    /// Cuts the end off a blob or a block.
+    Truncate,
+    /// Leaves out a blob, or a block of a log.
+    Drop,
+    /// Exchanges two blocks of a log.
+    Reorder,
+    /// Gives something else that the node once sealed.
+    Replay,
+    /// Answers with a reply of another kind.
+    Confuse,
+}
+
+impl Attack {
+    /// All of them.
+    pub const ALL: [Self; 6] = [Self::Flip, Self::Truncate, Self::Drop, Self::Reorder, Self::Replay, Self::Confuse];
+
+    /// The lie to tell in place of `reply`, if this attack has one.
+    fn falsify(self, reply: &Reply, history: &[Sealed], rng: &mut Rng) -> Option<Reply> {
+        let mut items = match reply {
+            Reply::Blob(Some(blob)) => vec![blob.clone()],
+            Reply::Blocks { blocks, .. } if !blocks.is_empty() => blocks.clone(),
+            _ => return None,
+        };
+        let chosen = rng.usize(..items.len());
+        let mut bytes = items[chosen].as_bytes().to_vec();
+        let place = rng.usize(..bytes.len());
+        match self {
+            Self::Flip => {
+                bytes[place] ^= 1 << rng.u8(..8);
+                items[chosen] = Sealed::from_store(bytes);
+            }
+            Self::Truncate => items[chosen] = Sealed::from_store(bytes[..place].to_vec()),
+            Self::Drop => drop(items.remove(chosen)),
+            Self::Reorder if items.len() < 2 => return None,
+            Self::Reorder => {
+                let other = (chosen + rng.usize(1..items.len())) % items.len();
+                items.swap(chosen, other);
+            }
+            Self::Replay => {
+                let others: Vec<_> = history.iter().filter(|other| **other != items[chosen]).collect();
+                items[chosen] = rng.choice(others)?.clone();
+            }
+            Self::Confuse => return Some(Reply::Done),
+        }
+        Some(match reply {
+            Reply::Blocks { end, .. } => Reply::Blocks { blocks: items, end: *end },
+            _ => Reply::Blob(items.pop()),
+        })
+    }
+}
+
+/// Decides what the node is told, given its request and the true answer.
+type Liar = Box<dyn FnMut(&Request, Result<Reply, Fault>) -> Result<Reply, Fault> + Send>;
+
+#[derive(Default)]
+struct Script {
+    requests: Vec<Request>,
+    liar: Option<Liar>,
+}
+
+struct Wrapper(Embedded, Arc<Mutex<Script>>);
+
+impl Store for Wrapper {
+    async fn handle(&self, request: Request) -> Result<Reply, Fault> {
+        let honest = self.0.handle(request.clone()).await;
+        let mut script = self.1.lock();
+        let told = if let Some(liar) = &mut script.liar { liar(&request, honest) } else { honest };
+        script.requests.push(request);
+        told
+    }
+}
+
+/// A host with a disk of its own, behind an address that stays the same across restarts.
+pub struct Hostile {
+    running: Option<Running>,
+    script: Arc<Mutex<Script>>,
+    data: TempDir,
+    /// The network between callers and the node.
+    pub network: Wiretap,
+}
+
+struct Running {
+    address: SocketAddr,
+    monitor: Monitor,
+    stop: oneshot::Sender<()>,
+    ended: JoinHandle<Result<(), Halt>>,
+}
+
+impl Hostile {
+    /// A new cluster, running.
+    pub fn found() -> Self {
+        let mut host = Self::on(TempDir::new().unwrap(), Vec::new());
+        host.start().unwrap();
+        host
+    }
+
+    fn on(data: TempDir, requests: Vec<Request>) -> Self {
+        Self { running: None, script: Arc::new(Script { requests, liar: None }.into()), data, network: Wiretap::new() }
+    }
+
+    /// Starts the node.
+    pub fn start(&mut self) -> Result<(), Halt> {
+        let folder = DataFolder::open(self.data.path())?;
+        let store = Wrapper(Embedded::open(&folder)?, self.script.clone());
+        let node = RUNTIME.block_on(Node::start(folder, store, &Settings::sim(program("cloister-node").into())))?;
+        let ((stop, stopped), address, monitor) = (oneshot::channel(), node.address(), node.monitor());
+        let ended = RUNTIME.spawn(node.run_until(async { _ = stopped.await }));
+        self.network.lead_to(address);
+        self.running = Some(Running { address, monitor, stop, ended });
+        Ok(())
+    }
+
+    /// Drains the node, if it runs.
+    pub fn stop(&mut self) {
+        if let Some(Running { stop, ended, .. }) = self.running.take() {
+            drop(stop);
+            RUNTIME.block_on(ended).unwrap().unwrap();
+        }
+    }
+
+    /// Stops the node, and gives a host with a copy of its disk: a fork, or a day to roll back to.
+    pub fn fork(&mut self) -> Self {
+        self.stop();
+        let copy = TempDir::new().unwrap();
+        for file in files_in(self.data.path()) {
+            let to = copy.path().join(file.strip_prefix(self.data.path()).unwrap());
+            std::fs::create_dir_all(to.parent().unwrap()).and_then(|()| std::fs::copy(file, to)).unwrap();
+        }
+        Self::on(copy, self.requests())
+    }
+
+    /// Where the node itself listens.
+    pub fn address(&self) -> SocketAddr {
+        self.running.as_ref().unwrap().address
+    }
+
+    /// The node's counters.
+    pub fn counters(&self) -> cloister_wire::host::Counters {
+        RUNTIME.block_on(self.running.as_ref().unwrap().monitor.probe()).unwrap()
+    }
+
+    /// Every request that the node has made.
+    pub fn requests(&self) -> Vec<Request> {
+        self.script.lock().requests.clone()
+    }
+
+    /// Those requests, as the bytes that were sent.
+    pub fn transcript(&self) -> Vec<u8> {
+        self.requests().into_iter().flat_map(|request| ToHost::Request(0, request).encode()).collect()
+    }
+
+    /// From now on, has `liar` decide each answer.
+    pub fn lie(&self, liar: impl FnMut(&Request, Result<Reply, Fault>) -> Result<Reply, Fault> + Send + 'static) {
+        self.script.lock().liar = Some(Box::new(liar));
+    }
+
+    /// From now on, tells the truth.
+    pub fn repent(&self) {
+        self.script.lock().liar = None;
+    }
+
+    /// Tells one lie, at the `nth` chance that `attack` has. The counter shows the chances so far.
+    pub fn strike(&self, attack: Attack, nth: usize, seed: u64) -> Arc<Mutex<usize>> {
+        let sealed = |request| match request {
+            Request::Put { blob, .. } | Request::Append { block: blob, .. } => Some(blob),
+            _ => None,
+        };
+        let history: Vec<_> = self.requests().into_iter().filter_map(sealed).collect();
+        let (mut rng, chances) = (Rng::with_seed(seed), Arc::new(Mutex::new(0)));
+        let counter = chances.clone();
+        self.lie(move |_, honest| {
+            let honest = honest?;
+            let Some(lie) = attack.falsify(&honest, &history, &mut rng) else { return Ok(honest) };
+            *chances.lock() += 1;
+            Ok(if *chances.lock() - 1 == nth { lie } else { honest })
+        });
+        counter
+    }
+}

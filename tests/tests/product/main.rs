@@ -1,0 +1,16 @@
+//! Tests of the real programs. `docs/promises.md` says which of them attack which promise.
+
+#![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod commands;
+mod deploys;
+mod functions;
+mod limits;
+mod operating;
+mod p1_secrecy;
+mod p2_identity;
+mod p3_integrity;
+mod p6_isolation;
+mod p7_confinement;
+mod p9_proof;
+mod proxy;
