@@ -1,2 +1,39 @@
-//! x
-fn main() {}
+//! The repository's tasks: `cargo xtask demo | test [--full] | lint | bench [NAME]`.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod build;
+mod demo;
+mod layers;
+mod lint;
+mod server;
+mod shell;
+mod test;
+
+use std::process::ExitCode;
+
+const USAGE: &str = "usage: cargo xtask demo [PHOTO] | test [--full] | lint | bench [NAME]";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_str().unwrap_or_default()).collect();
+    let result = match words[..] {
+        ["demo"] | ["demo", _] => demo::run(arguments.get(1).map(AsRef::as_ref)),
+        ["test"] => test::run(false),
+        ["test", "--full"] => test::run(true),
+        ["lint"] => lint::run(),
+        ["bench"] | ["bench", _] => bench::run(words.get(1).copied()),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

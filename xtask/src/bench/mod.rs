@@ -1,0 +1,71 @@
+//! `cargo xtask bench`: each benchmark beside its peer, in one run.
+
+mod calls;
+mod idle;
+mod report;
+mod wrk;
+
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use report::Report;
+
+use crate::build;
+use crate::server::{Cluster, Process};
+use crate::shell::{Run, cargo, command, need, repository};
+
+type Benchmark = fn(&Bench) -> Result<Report>;
+
+const BENCHMARKS: [(&str, Benchmark); 2] = [("calls", calls::run), ("idle", idle::run)];
+const PEER: &str = "wasmtime-cli@48.0.8";
+const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,clap/default";
+const TUNED: &str = "-Opooling-allocator=y,pooling-memory-keep-resident=4194304,\
+                     pooling-table-keep-resident=4194304,pooling-pagemap-scan=auto";
+
+pub fn run(only: Option<&str>) -> Result<()> {
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
+    ensure!(!chosen.is_empty(), "the benchmarks are: {}", BENCHMARKS.map(|(name, _)| name).join(", "));
+    need(&[("wrk", "wrk")])?;
+    let mut install = cargo(&["install", "--locked", PEER, "--no-default-features", "--features", PEER_FEATURES]);
+    install.arg("--root").arg(repository("target/peers")).run()?;
+    build::guests()?;
+    let hello = repository("target/guests/wasm32-wasip2/release/hello.wasm");
+    let bench = Bench { cloister: build::release()?, hello };
+    chosen.into_iter().try_for_each(|(name, benchmark)| benchmark(&bench)?.publish(name))
+}
+
+/// The two contenders, which serve the same component.
+struct Bench {
+    cloister: PathBuf,
+    hello: PathBuf,
+}
+
+impl Bench {
+    /// An attested node, and the URL of the function.
+    fn cloister(&self) -> Result<(Cluster, String)> {
+        let cluster = Cluster::start(self.cloister.clone())?;
+        cluster.cloister(&["attest", &cluster.url, "--allow-sim"]).read()?;
+        cluster.cloister(&["deploy", "--name", "hello", "--public"]).arg(&self.hello).read()?;
+        cluster.cloister(&["call", "hello/main"]).read()?;
+        let url = format!("{}/hello/main", cluster.url);
+        Ok((cluster, url))
+    }
+
+    /// A tuned `wasmtime serve`, and its URL.
+    fn wasmtime(&self) -> Result<(Process, String)> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+        let mut serve =
+            command(repository("target/peers/bin/wasmtime"), &["serve", "-Scli", TUNED, "--addr", &address]);
+        let process = Process(serve.arg(&self.hello).stderr(Stdio::null()).spawn()?);
+        for _ in 0..300 {
+            if TcpStream::connect(&address).is_ok() {
+                return Ok((process, format!("http://{address}/")));
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        bail!("`wasmtime serve` did not start")
+    }
+}

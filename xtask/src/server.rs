@@ -1,0 +1,71 @@
+//! A host and its owner, in a folder that goes with them.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::shell::{Run, command};
+
+/// A process that ends when this is dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+pub struct Cluster {
+    host: Option<Process>,
+    program: PathBuf,
+    folder: TempDir,
+    /// Where it serves. A restart keeps this.
+    pub url: String,
+}
+
+impl Cluster {
+    /// Starts a `sim` node on a free port of loopback.
+    pub fn start(program: PathBuf) -> Result<Self> {
+        let mut cluster = Self { host: None, program, folder: TempDir::new()?, url: "https://127.0.0.1:0".into() };
+        cluster.resume()?;
+        Ok(cluster)
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        let mut up = self.cloister(&["up", "--tee", "sim", "--listen", self.url.trim_start_matches("https://")]);
+        let mut host = Process(up.arg("--data").arg(self.data()).stdout(Stdio::piped()).spawn()?);
+        let mut line = String::new();
+        BufReader::new(host.0.stdout.as_mut().context("no output")?).read_line(&mut line)?;
+        self.url = line.trim().strip_prefix("ready ").context("the node did not start")?.into();
+        self.host = Some(host);
+        Ok(())
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        let mut host = self.host.take().context("the host is not running")?;
+        command("sh", &["-c", "kill -TERM $0", &host.0.id().to_string()]).run()?;
+        ensure!(host.0.wait()?.success(), "the host did not stop cleanly");
+        Ok(())
+    }
+
+    /// The ids of the host's process and the node's.
+    pub fn pids(&self) -> Result<[u32; 2]> {
+        let host = self.host.as_ref().context("the host is not running")?.0.id();
+        Ok([host, std::fs::read_to_string(format!("/proc/{host}/task/{host}/children"))?.trim().parse()?])
+    }
+
+    /// The host's folder.
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("host")
+    }
+
+    /// A command of the owner's.
+    pub fn cloister(&self, arguments: &[&str]) -> Command {
+        let mut cloister = command(&self.program, arguments);
+        cloister.env("CLOISTER_HOME", self.folder.path().join("owner"));
+        cloister
+    }
+}

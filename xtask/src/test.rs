@@ -1,0 +1,34 @@
+//! `cargo xtask test`.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::build;
+use crate::shell::{cargo, need};
+
+pub fn run(full: bool) -> Result<()> {
+    need(&[("curl", "curl"), ("python3", "python3"), ("ip", "iproute2"), ("unshare", "util-linux")])?;
+    if full {
+        need(&[("chromium", "chromium"), ("certutil", "libnss3-tools")])?;
+    }
+    build::guests()?;
+    build::programs()?;
+
+    let mut tests = cargo(&["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
+    let mut tests = tests.args(full.then_some("--include-ignored")).stdout(Stdio::piped()).spawn()?;
+    let mut totals = [("passed;", 0), ("failed;", 0), ("ignored;", 0)];
+    for line in BufReader::new(tests.stdout.take().context("no output")?).lines() {
+        let line = line?;
+        println!("{line}");
+        let words: Vec<_> = line.strip_prefix("test result:").unwrap_or_default().split(' ').collect();
+        for (word, total) in &mut totals {
+            *total += words.windows(2).find(|pair| pair[1] == *word).map_or(Ok(0), |pair| pair[0].parse::<u32>())?;
+        }
+    }
+    let [(_, passed), (_, failed), (_, slow)] = totals;
+    println!("{passed} tests passed, {failed} failed; {slow} more run with --full");
+    ensure!(tests.wait()?.success() && passed > 0, "the tests failed");
+    if full { crate::demo::run(None) } else { Ok(()) }
+}
