@@ -117,7 +117,9 @@ fn a_module_that_makes_the_compiler_slow_or_large_is_stopped() {
         let caller = up.owner.connect();
         std::thread::scope(|scope| {
             let deploy = scope.spawn(|| up.owner.fails(2, &["deploy", "bomb.wasm", "--name", "app"]));
-            eventually("the deploy ended", || caller.get("/app/main").expect(200) != "" && deploy.is_finished());
+            eventually("the deploy ended", || {
+                caller.get("/app/main").expect(200).starts_with("Hello") && deploy.is_finished()
+            });
             let refusal = deploy.join().unwrap();
             ["bomb.wasm", "the compiler was stopped", cause].iter().for_each(|part| assert_has!(refusal, part));
         });

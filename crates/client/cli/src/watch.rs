@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cloister_client::project::Project;
 use walkdir::{DirEntry, WalkDir};
 
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 const BUILD_FOLDERS: [&str; 3] = ["target", "node_modules", "__pycache__"];
 
 /// The time and size of each file that goes into an app.
@@ -18,6 +19,17 @@ impl Snapshot {
     pub async fn of(folder: &Path) -> Self {
         let folder = folder.to_owned();
         tokio::task::spawn_blocking(move || Self::scan(folder)).await.unwrap_or_default()
+    }
+
+    /// Waits until the files differ from this.
+    pub async fn next_change(&self, folder: &Path) -> Self {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let now = Self::of(folder).await;
+            if now != *self {
+                return now;
+            }
+        }
     }
 
     fn scan(folder: PathBuf) -> Self {

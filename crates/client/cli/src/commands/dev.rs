@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use cloister_client::project::Project;
 use cloister_client::{Client, Error, Home, Result};
@@ -16,8 +15,6 @@ use super::{build, deploy, logs};
 use crate::output::{complain, line, note};
 use crate::watch::Snapshot;
 use crate::{local, relay};
-
-const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -74,15 +71,11 @@ impl Session<'_> {
             // covers the first, and stopping there keeps the second from looping.
             let mut now = Snapshot::of(self.dir).await;
             may_be_ours = now != seen && !may_be_ours;
-            seen = now;
-            while !may_be_ours {
-                tokio::time::sleep(LOOK_EVERY).await;
-                now = Snapshot::of(self.dir).await;
-                if now != seen {
-                    seen = now;
-                    break;
-                }
+            if !may_be_ours {
+                seen = now;
+                now = seen.next_change(self.dir).await;
             }
+            seen = now;
             self.deploy().await.unwrap_or_else(|error| complain(&error));
         }
     }
