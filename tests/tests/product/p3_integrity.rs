@@ -89,6 +89,10 @@ fn each_attack_is_refused_or_harmless_under_many_seeds() {
     every_lie_is_refused_or_harmless(20);
 }
 
+fn appended(request: Request) -> Option<(u64, cloister_crypto::Sealed)> {
+    if let Request::Append { position, block, .. } = request { Some((position, block)) } else { None }
+}
+
 #[test]
 fn two_forks_of_one_cluster_cannot_be_spliced() {
     let (mut host, owner) = with_history();
@@ -101,8 +105,6 @@ fn two_forks_of_one_cluster_cannot_be_spliced() {
     }
     host.stop();
 
-    let appended =
-        |request| if let Request::Append { position, block, .. } = request { Some((position, block)) } else { None };
     let (position, theirs) = fork.requests().into_iter().skip(common).filter_map(appended).next_back().unwrap();
     host.lie(move |request, mut honest| {
         if let (Request::Read { from: 0, .. }, Ok(Reply::Blocks { blocks, .. })) = (request, &mut honest) {
@@ -111,6 +113,27 @@ fn two_forks_of_one_cluster_cannot_be_spliced() {
         honest
     });
     assert_has!(host.start().unwrap_err(), "another history");
+}
+
+#[test]
+fn a_log_is_not_spliced_by_serving_it_one_block_at_a_time() {
+    let (mut host, owner) = with_history();
+    let mut fork = host.fork();
+    let common = host.requests().len();
+    host.start().and(fork.start()).unwrap();
+    for (side, line) in [(fork.address(), "theirs"), (host.address(), "ours"), (host.address(), "last")] {
+        host.network.lead_to(side);
+        owner.ok(&["call", "app/main/log", "--data", line]);
+        owner.ok(&["logs", "app"]);
+    }
+    let (position, theirs) = fork.requests().into_iter().skip(common).find_map(appended).unwrap();
+    host.lie(move |request, mut honest| {
+        if let (Request::Read { from, .. }, Ok(Reply::Blocks { blocks, .. })) = (request, &mut honest) {
+            *blocks = if *from == position { vec![theirs.clone()] } else { blocks.iter().take(1).cloned().collect() };
+        }
+        honest
+    });
+    assert_has!(owner.fails(3, &["logs", "app"]), "of the app's log");
 }
 
 #[test]

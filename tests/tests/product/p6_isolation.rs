@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cloister_tests::{App, RUNTIME, Up, assert_has, eventually};
+use cloister_tests::{App, RUNTIME, Up, User, assert_has, eventually};
 use futures::future::join_all;
 
 #[test]
@@ -66,6 +66,21 @@ fn one_app_cannot_take_all_of_the_nodes_memory() {
     let caller = up.owner.connect();
     caller.get("/app/main/allocate?100").expect(503);
     (0..10).for_each(|_| drop(caller.get("/app/main/allocate?25").expect(200)));
+}
+
+#[test]
+fn what_a_function_keeps_in_the_node_counts_as_its_memory() {
+    let up = Up::start(&["--memory", "64MiB"]);
+    up.owner.deploy(&App::new("app", "probe", "memory = '16MiB'"));
+    let caller = up.owner.connect();
+    assert_eq!(caller.get("/app/main/hoard?10").expect(200), "Err(()) Err(())");
+    assert_has!(caller.get("/app/main/hoard?900").expect(500), "memory");
+
+    let heavy = |name| App::new(name, "hello", "files = { '/f' = 'f' }").with_file("f/data", vec![0; 25 << 20]);
+    up.owner.deploy(&heavy("first"));
+    assert_has!(up.owner.fails(1, &["deploy", heavy("second").dir()]), "share of the node's memory");
+    User::of(&up.server.url).deploy(&App::new("theirs", "probe", ""));
+    caller.get("/theirs/main/allocate?10").expect(200);
 }
 
 #[test]

@@ -31,6 +31,8 @@ fn a_stranger_with_no_network_learns_what_ran_on_what() {
     let (input, receipt, auditor) = (up.owner.write("input", "private"), up.owner.path("receipt"), User::default());
     let output =
         up.owner.write("output", up.owner.ok(&["call", "app/main/a?b", "-d", "@input", "--receipt", "receipt"]));
+    let disguised = ["call", "app/main", "-H", "cloister-stdio: 1", "--receipt", "other"];
+    assert_has!(up.owner.fails(1, &disguised), "has no receipt");
     let node = up.owner.json(&["attest", &up.server.url, "--allow-sim"]);
     up.server.stop();
 
@@ -95,6 +97,8 @@ fn a_redacted_receipt_proves_the_bill_and_confirms_no_guess() {
     let bill = up.owner.json(&["verify", "receipt", "bill", "--allow-sim"]);
     assert_eq!((&bill["claims"], &bill["path"]), (&claims(&up.owner), &Value::Null));
     assert!(!holds(&fs::read(up.owner.path("bill")).unwrap(), b"patient-17"));
+    let named = bill["claims"]["call"].as_str().unwrap();
+    up.owner.connect().get(&format!("/.cloister/v1/apps/app/receipts/{}", &named[..32])).expect(404);
     let guess = up.owner.write("guess", "yes");
     assert_has!(up.owner.fails(3, &["verify", "receipt", "bill", "--allow-sim", "--input", &guess]), "redacted");
 }

@@ -19,6 +19,10 @@ fn the_proxy_calls_as_its_user_and_lends_that_to_no_web_page() {
     for header in ["Origin: https://site.test", "Origin: null", "Host: site.test", "Sec-Fetch-Site: cross-site"] {
         assert_has!(fetch(&["-H", header], "/app/main").ok(), "403");
     }
+    User::of(&up.server.url).deploy(&App::new("theirs", "hello", ""));
+    assert_has!(fetch(&[], "/theirs/main").ok(), "Hello");
+    assert_has!(fetch(&["-H", "Sec-Fetch-Site: none"], "/theirs/main").ok(), "403");
+    assert_has!(fetch(&["-H", "Sec-Fetch-Site: none"], "/app/main").ok(), "GET /");
     for route in ["/.cloister/v1/apps", "/.cloister/v1/apps/app/logs"] {
         assert_has!(fetch(&[], route).ok(), "403");
     }

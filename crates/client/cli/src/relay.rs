@@ -1,7 +1,8 @@
 //! Carries plain HTTP from loopback to an attested cluster.
 //!
-//! The relay calls as its user, so it guards against the two ways in which a web page could borrow
-//! that right: a request from another site, and a foreign name that resolves to loopback.
+//! The relay calls as its user, so it guards against the ways in which a web page could borrow that
+//! right: from another site, from a foreign name that resolves to loopback, and from another owner's
+//! app, which the relay itself would serve from the same origin as the user's.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -24,6 +25,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
 use crate::output::note;
+
+const FROM_A_BROWSER: &str = "sec-fetch-site";
 
 /// Listens at `address`, which must be on loopback.
 pub async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
@@ -87,6 +90,9 @@ impl Relay {
                 Some(id) => *id,
                 None => *self.apps.entry(app.clone()).or_insert(upstream.identify(&app, None).await?),
             };
+            if request.headers().contains_key(FROM_A_BROWSER) && id != AppId::new(&upstream.user(), &app) {
+                return Err(Cause::Forbidden.because("the proxy shows a browser only your own apps").into());
+            }
             upstream.call(id, request).await
         };
         exchange.await.map_err(|error| {
@@ -116,6 +122,6 @@ fn is_local(headers: &HeaderMap) -> bool {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     };
-    let not_cross_site = || headers.get("sec-fetch-site").is_none_or(|site| site != "cross-site");
+    let not_cross_site = || headers.get(FROM_A_BROWSER).is_none_or(|site| site != "cross-site");
     headers.get(HOST).is_none_or(on_loopback) && headers.get(ORIGIN).map_or_else(not_cross_site, on_loopback)
 }

@@ -112,7 +112,7 @@ fn receipt() -> Receipt {
     let stream =
         |part, bytes: &[u8]| Stream { bytes: 3, whole: true, commitment: salt.commit(part, Digest::of(bytes)) };
     let claims = Claims {
-        call: CallId([4; 16]),
+        call: CallId([4; 16]).digest(),
         app: "photos".parse().unwrap(),
         owner: key(5).public(),
         version: Version([6; 32]),

@@ -67,6 +67,8 @@ pub const HEADERS: u64 = 64 * KIB;
 pub const HANDLES: usize = 1024;
 /// Outgoing requests that one call has open at once.
 pub const EGRESS_REQUESTS: usize = 32;
+/// Outgoing connections that one app is making at once.
+pub const APP_DIALS: usize = 32;
 /// Calls of one app that run at once.
 pub const APP_CALLS: usize = 128;
 /// Calls of one app that wait for those.

@@ -20,6 +20,13 @@ fixed_bytes!(
     16
 );
 
+impl CallId {
+    /// What a receipt calls the call. With the id itself, a redacted receipt would fetch the whole one.
+    pub fn digest(&self) -> Digest {
+        Digest::labelled("cloister call", &[&self.0])
+    }
+}
+
 fixed_bytes!(
     /// Keeps a receipt's commitments from confirming a guess.
     Salt,
@@ -91,8 +98,8 @@ pub struct Usage {
 /// What a node states of one call. The attestation beside it names the node and the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
-    /// The call.
-    pub call: CallId,
+    /// The [`CallId::digest`] of the call.
+    pub call: Digest,
     /// The app's name.
     pub app: Label,
     /// The app's owner. With the name, this gives the app's id.

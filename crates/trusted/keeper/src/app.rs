@@ -3,6 +3,7 @@
 //! An app has the records `NAME/app`, `NAME/version/HASH` and `NAME/secret/SECRET`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_crypto::{PublicKey, SecretKey};
@@ -24,7 +25,7 @@ pub struct App {
     /// The manifests of the versions that it keeps, the current one last.
     pub manifests: Vec<Manifest>,
     /// Its secrets.
-    pub secrets: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, Arc<str>>,
 }
 
 impl App {
@@ -47,7 +48,7 @@ impl App {
         let prefix = secret_key(&name, "");
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let secrets =
-            records.scan(prefix.clone()).map(|(key, value)| (text(&key[prefix.len()..]), text(value))).collect();
+            records.scan(prefix.clone()).map(|(key, value)| (text(&key[prefix.len()..]), text(value).into())).collect();
         Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, secrets })
     }
 

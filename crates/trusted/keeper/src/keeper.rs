@@ -35,7 +35,8 @@ pub struct Authorised {
     pub app: AppId,
     /// The app's key: a new one, if the app has none.
     pub key: SecretKey,
-    signer: PublicKey,
+    /// Its owner.
+    pub signer: PublicKey,
 }
 
 impl Keeper {

@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_str().unwrap_or_default()).collect();
     let result = match words[..] {
         ["serve", "sim", _] => serve::main(arguments[2].clone().into()),
-        ["compile", memory] => memory.parse().map_err(std::io::Error::other).and_then(cloister_runtime::compiler_main),
+        ["compile", limit, memory] => cloister_runtime::compiler_main(limit, memory),
         ["--version"] => {
             println!("cloister-node {}", env!("CARGO_PKG_VERSION"));
             Ok(ExitCode::SUCCESS)

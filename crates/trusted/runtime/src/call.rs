@@ -24,6 +24,7 @@ use crate::input::{Input, Metered};
 use crate::lanes::FAST_LANE_CPU;
 use crate::meter::{Failure, Meter};
 use crate::sandbox::Sandbox;
+use crate::share::Lease;
 use crate::{command, handler};
 
 /// One request to a function.
@@ -65,6 +66,7 @@ impl Function {
         B: Input,
         F: FnOnce(Report) + Send + 'static,
     {
+        let slots = self.share.lease(|budget| &budget.slots, self.code.slots.into());
         let meter = Arc::new(Meter::new(self.share.clone(), self.spec.memory));
         let console = Console::new(self.clone());
         let request =
@@ -73,7 +75,11 @@ impl Function {
         let job = Job { function: self.clone(), meter: meter.clone(), console: console.clone(), request, head };
         let work: Work =
             if self.code.is_command() { Box::pin(command::run(job, call.stdio)) } else { Box::pin(handler::run(job)) };
+        if slots.is_none() {
+            meter.fail(Failure::Overloaded);
+        }
         let instance = Instance {
+            _slots: slots,
             work: Some(work),
             meter: meter.clone(),
             console,
@@ -115,14 +121,18 @@ struct Instance {
     meter: Arc<Meter>,
     console: Console,
     cpu: Duration,
+    _slots: Option<Lease>,
     on_end: Option<Box<dyn FnOnce(Report) + Send>>,
 }
 
 impl Instance {
     async fn run(mut self, timeout_ms: u64) {
-        let deadline = Instant::now() + Duration::from_millis(timeout_ms);
-        let share = self.meter.share.clone();
-        if !share.turns.all_taken() {
+        let (start, share) = (Instant::now(), self.meter.share.clone());
+        let deadline = start + Duration::from_millis(timeout_ms);
+        if self.meter.failure().is_some() {
+            return;
+        }
+        if share.turns.may_start_fast(start) {
             let fast = poll_fn(|cx| match self.slice(cx) {
                 Poll::Pending if self.cpu < FAST_LANE_CPU => Poll::Pending,
                 _ => Poll::Ready(()),
@@ -131,6 +141,7 @@ impl Instance {
                 self.meter.fail(Failure::OutOfTime(timeout_ms));
                 return;
             }
+            share.turns.note_fast_lane(self.cpu);
             if self.work.is_none() {
                 return;
             }

@@ -7,13 +7,15 @@ use cloister_crypto::{Digest, Name, Purpose};
 use cloister_state::{Shelf, StoreError};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::limits::size;
-use wasmtime::component::Component;
+use wasmtime::Engine;
+use wasmtime::component::{Component, Linker};
 use wasmtime_wasi::{p2, p3};
 use wasmtime_wasi_http as http;
 
 use crate::compiler::Compiled;
-use crate::engine::Runtime;
+use crate::engine::{SLOTS_PER_CALL, TABLES_PER_SLOT};
 use crate::sandbox::Sandbox;
+use crate::share::{Lease, Share};
 
 const WASM_PAGE: u64 = 64 << 10;
 
@@ -45,7 +47,17 @@ impl CodeError {
 /// A component that is compiled and linked.
 pub struct Code {
     pub(crate) entry: Entry,
+    pub(crate) engine: Engine,
+    /// What one instance takes of the pool.
+    pub(crate) slots: u32,
     initial_memory: u64,
+    _memory: Lease,
+}
+
+/// Counts code or files against an app's share, for as long as they are loaded.
+pub(crate) fn hold(share: &Arc<Share>, bytes: usize) -> Result<Lease, CodeError> {
+    let full = || CodeError::Busy("the app's code and files do not fit in its share of the node's memory".into());
+    share.lease(|budget| &budget.memory, bytes as u64).ok_or_else(full)
 }
 
 /// What a component exports.
@@ -80,7 +92,7 @@ enum Trusted {
 
 /// The machine code of one app.
 pub struct Library {
-    runtime: Arc<Runtime>,
+    share: Arc<Share>,
     cache: Shelf,
 }
 
@@ -89,9 +101,9 @@ impl Library {
     ///
     /// # Panics
     /// If the shelf is sealed for anything but machine code.
-    pub fn new(runtime: Arc<Runtime>, cache: Shelf) -> Self {
+    pub fn new(share: Arc<Share>, cache: Shelf) -> Self {
         assert!(matches!(cache.purpose(), Purpose::MachineCode));
-        Self { runtime, cache }
+        Self { share, cache }
     }
 
     /// The cached code of a component, if this engine on this kind of CPU has compiled it before.
@@ -102,7 +114,7 @@ impl Library {
 
     /// Compiles a component and caches the result. The code can run even if the host did not take it.
     pub async fn compile(&self, component: &[u8]) -> Result<(Code, Result<(), StoreError>), CodeError> {
-        let compiled = Arc::new(self.runtime.compile(component).await?);
+        let compiled = Arc::new(self.share.runtime.compile(component).await?);
         let code = self.link(Trusted::Compiled(compiled.clone())).await?;
         let name = self.name(Digest::of(component));
         let stored = async {
@@ -118,29 +130,33 @@ impl Library {
     }
 
     fn name(&self, component: Digest) -> Name {
-        self.cache.name(&[&component.0, &self.runtime.fingerprint.0])
+        self.cache.name(&[&component.0, &self.share.runtime.fingerprint.0])
     }
 
     async fn link(&self, code: Trusted) -> Result<Code, CodeError> {
-        let runtime = self.runtime.clone();
-        let linked = tokio::task::spawn_blocking(move || link(&runtime, &code)).await;
+        let share = self.share.clone();
+        let linked = tokio::task::spawn_blocking(move || link(&share, &code)).await;
         linked.map_err(|_| CodeError::Busy("the node could not load the code".into()))?
     }
 }
 
-fn link(runtime: &Runtime, code: &Trusted) -> Result<Code, CodeError> {
+fn link(share: &Arc<Share>, code: &Trusted) -> Result<Code, CodeError> {
     let invalid = |what: &str, cause: wasmtime::Error| CodeError::Invalid(format!("{what}: {cause:#}"));
     let bytes = match code {
         Trusted::Compiled(compiled) => compiled.bytes(),
         Trusted::Cached(bytes) => bytes,
     };
+    let (runtime, memory) = (&share.runtime, hold(share, bytes.len())?);
     #[expect(unsafe_code)]
     // SAFETY: the bytes must be what Wasmtime's compiler wrote. They come either from this node's
     // compiler, or from a seal that only a node of this cluster can make, and that one makes only
     // over its compiler's output. The seal's place names the component and the engine's settings.
-    let component = unsafe { Component::deserialize(&runtime.engine, bytes) };
-    let component = component.map_err(|cause| invalid("it does not fit the sandbox", cause))?;
-    let linked = runtime.linker.instantiate_pre(&component);
+    let load = |linker: &Linker<Sandbox>| unsafe { Component::deserialize(linker.engine(), bytes) };
+    // An engine refuses code that was compiled for the other.
+    let [plain, concurrent] = &runtime.linkers;
+    let loaded = load(plain).map(|code| (code, plain)).or_else(|_| load(concurrent).map(|code| (code, concurrent)));
+    let (component, linker) = loaded.map_err(|cause| invalid("it does not fit the sandbox", cause))?;
+    let linked = linker.instantiate_pre(&component);
     let linked = linked.map_err(|cause| invalid("it has an import that this node does not offer", cause))?;
     let entry = (http::p3::bindings::ServicePre::new(linked.clone()).map(Entry::HandlerP3))
         .or_else(|_| http::p2::bindings::ProxyPre::new(linked.clone()).map(Entry::HandlerP2))
@@ -152,6 +168,14 @@ fn link(runtime: &Runtime, code: &Trusted) -> Result<Code, CodeError> {
     component
         .initialize_copy_on_write_image()
         .map_err(|cause| CodeError::Busy(format!("cannot map the code: {cause:#}")))?;
-    let pages = component.resources_required().and_then(|needs| needs.max_initial_memory_size);
-    Ok(Code { entry, initial_memory: pages.unwrap_or(0).saturating_mul(WASM_PAGE) })
+    let needs = component.resources_required();
+    let slots = needs.as_ref().map_or(0, |needs| needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)));
+    let initial_memory = needs.and_then(|needs| needs.max_initial_memory_size).unwrap_or(0).saturating_mul(WASM_PAGE);
+    Ok(Code {
+        entry,
+        engine: linker.engine().clone(),
+        slots: slots.max(SLOTS_PER_CALL),
+        initial_memory,
+        _memory: memory,
+    })
 }

@@ -14,9 +14,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::code::CodeError;
-use crate::engine::{self, Runtime};
+use crate::engine::{self, Flavour, Memory, Runtime};
 
 const INVALID: u8 = 2;
+const COPIED: &str = "copied";
 const NICENESS: i32 = 10;
 
 /// What one compilation may use.
@@ -43,7 +44,7 @@ impl Runtime {
         let _turn = self.compilers.acquire().await;
         self.compilations.fetch_add(1, Ordering::Relaxed);
         let stopped = |why| CodeError::Invalid(format!("the compiler was stopped: {why}"));
-        match tokio::time::timeout(time, run_child(component, memory)).await {
+        match tokio::time::timeout(time, run_child(component, memory, self.memory)).await {
             Ok(Ok((Some(0), code))) => Ok(Compiled(code)),
             Ok(Ok((Some(status), cause))) if status == i32::from(INVALID) => {
                 Err(CodeError::Invalid(format!("it is not a valid component: {}", String::from_utf8_lossy(&cause))))
@@ -59,9 +60,9 @@ impl Runtime {
     }
 }
 
-async fn run_child(component: &[u8], memory: u64) -> io::Result<(Option<i32>, Vec<u8>)> {
+async fn run_child(component: &[u8], limit: u64, memory: Memory) -> io::Result<(Option<i32>, Vec<u8>)> {
     let mut child = Command::new("/proc/self/exe")
-        .args(["compile", &memory.to_string()])
+        .args(["compile", &limit.to_string(), if memory == Memory::Copied { COPIED } else { "mapped" }])
         .env_clear()
         // Or the memory that the allocator only reserves would count against the limit.
         .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
@@ -82,15 +83,24 @@ async fn run_child(component: &[u8], memory: u64) -> io::Result<(Option<i32>, Ve
     Ok((child.wait().await?.code(), output))
 }
 
-/// The child's `main`: compiles stdin to stdout within `memory` bytes.
-pub fn compiler_main(memory: u64) -> io::Result<ExitCode> {
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    setrlimit(Resource::Data, Rlimit { current: Some(memory), maximum: Some(memory) })?;
-    rustix::process::nice(NICENESS)?;
+/// The child's `main`, with the two arguments that follow `compile`.
+pub fn compiler_main(limit: &str, memory: &str) -> io::Result<ExitCode> {
+    let limit = Some(limit.parse().map_err(io::Error::other)?);
+    let memory = if memory == COPIED { Memory::Copied } else { Memory::Mapped };
+    // An enclave has none of these, and its size is the limit there.
+    if memory == Memory::Mapped {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit })?;
+        rustix::process::nice(NICENESS)?;
+    }
+
     let mut component = Vec::new();
     io::stdin().read_to_end(&mut component)?;
-    let engine = wasmtime::Engine::new(&engine::config()).map_err(|cause| io::Error::other(cause.to_string()))?;
-    let (status, output) = match engine.precompile_component(&component) {
+    let compile = |flavour| wasmtime::Engine::new(&engine::config(flavour, memory))?.precompile_component(&component);
+    // A wrong guess costs only speed: the concurrent engine runs everything.
+    let may_use_wasi_3 = component.windows(5).any(|bytes| bytes == b"@0.3.");
+    let plain = (!may_use_wasi_3).then(|| compile(Flavour::Plain).ok()).flatten();
+    let (status, output) = match plain.map_or_else(|| compile(Flavour::Concurrent), Ok) {
         Ok(code) => (0, code),
         Err(cause) if cause.is::<wasmtime::OutOfMemory>() => return Err(io::ErrorKind::OutOfMemory.into()),
         Err(cause) => (INVALID, format!("{cause:#}").into_bytes()),

@@ -116,9 +116,9 @@ impl Gate {
         request.headers_mut().insert(HOST, host);
         *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
 
-        let (tls, meter) = (egress.tls.clone(), self.meter.clone());
+        let (tls, meter, dials) = (egress.tls.clone(), self.meter.clone(), self.meter.share.dials.clone());
         Ok(Box::new(async move {
-            let connecting = timeout(options.connect_timeout.unwrap_or(limits::TIMEOUT), connect(&tls, &origin));
+            let connecting = timeout(options.connect_timeout.unwrap_or(limits::TIMEOUT), connect(&tls, &origin, dials));
             let stream = connecting.await.map_err(|_| Error::ConnectionTimeout)??;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             // The connection ends with the call: Wasmtime drops this handle with the store.
@@ -135,9 +135,16 @@ impl Gate {
     }
 }
 
-async fn connect(tls: &TlsConnector, origin: &Origin) -> Result<tokio_rustls::client::TlsStream<net::Stream>, Error> {
+async fn connect(
+    tls: &TlsConnector,
+    origin: &Origin,
+    dials: Arc<Semaphore>,
+) -> Result<tokio_rustls::client::TlsStream<net::Stream>, Error> {
     let name = ServerName::try_from(origin.host().to_owned()).map_err(|_| Error::HttpRequestUriInvalid)?;
-    let stream = net::dial(origin).await.map_err(Error::Connect)?;
+    // Looking up a name cannot be cancelled, so a dial keeps its turn even if the call gives up on it.
+    let (turn, origin) = (dials.acquire_owned().await, origin.clone());
+    let dial = tokio::spawn(async move { (net::dial(&origin).await, drop(turn)).0 });
+    let stream = dial.await.map_err(|_| Error::ConnectionTerminated)?.map_err(Error::Connect)?;
     tls.connect(name, stream).await.map_err(|cause| match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_)) => Error::TlsCertificateError,
         _ => Error::Tls(cause),

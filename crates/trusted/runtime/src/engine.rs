@@ -11,14 +11,42 @@ use wasmtime::component::Linker;
 use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig};
 
 use crate::compiler::CompileLimits;
-use crate::lanes::{Lanes, Turns};
-use crate::meter::Pool;
+use crate::lanes::Lanes;
 use crate::sandbox::Sandbox;
+use crate::share::Budget;
+
+/// The pool's linear memories. With each come [`TABLES_PER_SLOT`] tables.
+pub(crate) const SLOTS: u32 = SLOTS_PER_CALL * limits::NODE_CALLS as u32;
+/// The least that a call counts for, which is enough for all but large compositions.
+pub(crate) const SLOTS_PER_CALL: u32 = 4;
+pub(crate) const TABLES_PER_SLOT: u32 = 4;
+
+/// Which WASI an engine serves. The machinery for 0.3's concurrency slows every call, so components
+/// that have no use for it run on an engine without it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flavour {
+    Plain,
+    Concurrent,
+}
+
+/// How an instance gets its memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    /// From a pool of large reservations, copy-on-write from its image.
+    Mapped,
+    /// Allocated to size and copied in, with each access checked. SGX allows nothing else.
+    Copied,
+}
 
 /// The settings that decide what machine code looks like. The compiler's process uses them too.
-pub(crate) fn config() -> Config {
-    let mut config = Config::new();
-    config.epoch_interruption(true).wasm_component_model_async(true).native_unwind_info(false);
+pub(crate) fn config(flavour: Flavour, memory: Memory) -> Config {
+    let (mut config, concurrent) = (Config::new(), flavour == Flavour::Concurrent);
+    config.epoch_interruption(true).native_unwind_info(false);
+    config.wasm_component_model_async(concurrent).concurrency_support(concurrent);
+    if memory == Memory::Copied {
+        config.memory_init_cow(false).signals_based_traps(false).memory_guard_size(0);
+        config.memory_reservation(0).memory_reservation_for_growth(16 * MIB);
+    }
     config
 }
 
@@ -30,17 +58,17 @@ fn pool() -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(calls)
         .total_stacks(2 * calls)
-        .total_core_instances(256 * calls)
-        .total_memories(4 * calls)
+        .total_core_instances(512 * calls)
+        .total_memories(SLOTS)
         .total_gc_heaps(calls)
-        .total_tables(16 * calls)
+        .total_tables(TABLES_PER_SLOT * SLOTS)
         .max_core_instances_per_component(512)
         .max_memories_per_component(16)
         .max_memories_per_module(16)
         .max_tables_per_component(64)
         .max_tables_per_module(16)
-        .max_core_instance_size(16 * MIB as usize)
-        .max_component_instance_size(64 * MIB as usize)
+        .max_core_instance_size(8 * MIB as usize)
+        .max_component_instance_size(8 * MIB as usize)
         .max_memory_size(limits::MEMORY as usize)
         .table_elements(1 << 18)
         .pagemap_scan(Enabled::Auto)
@@ -51,48 +79,44 @@ fn pool() -> PoolingAllocationConfig {
 
 /// The sandbox of one node.
 pub struct Runtime {
-    pub(crate) engine: Engine,
-    pub(crate) linker: Linker<Sandbox>,
+    /// One for each [`Flavour`], with its engine.
+    pub(crate) linkers: [Linker<Sandbox>; 2],
+    pub(crate) memory: Memory,
     /// Changes with Wasmtime's version, its settings and the CPU's features.
     pub(crate) fingerprint: Digest,
     pub(crate) lanes: Lanes,
-    pub(crate) memory: Pool,
+    pub(crate) budget: Budget,
     pub(crate) compile_limits: CompileLimits,
     pub(crate) compilers: Semaphore,
     pub(crate) compilations: AtomicU64,
 }
 
-/// One app's part of the node's memory and processors.
-pub struct Share {
-    pub(crate) runtime: Arc<Runtime>,
-    pub(crate) memory: Pool,
-    pub(crate) turns: Turns,
-}
-
 impl Runtime {
-    /// A sandbox whose calls together hold at most `memory` bytes.
-    pub fn new(memory: u64, compile_limits: CompileLimits) -> Result<Arc<Self>, String> {
+    /// A sandbox whose apps together hold at most `bytes` of memory.
+    pub fn new(bytes: u64, memory: Memory, compile_limits: CompileLimits) -> Result<Arc<Self>, String> {
+        let linker = |flavour| {
+            let mut config = config(flavour, memory);
+            if memory == Memory::Mapped {
+                config.allocation_strategy(InstanceAllocationStrategy::Pooling(pool()));
+            }
+            crate::imports::linker(&Engine::new(&config)?, flavour)
+        };
         let build = || {
-            let engine = Engine::new(config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool())))?;
-            let mut settings = Fingerprint::default();
-            engine.precompile_compatibility_hash().hash(&mut settings);
+            let linkers = [linker(Flavour::Plain)?, linker(Flavour::Concurrent)?];
+            let (engines, mut settings) = (linkers.each_ref().map(|it| it.engine().clone()), Fingerprint::default());
+            engines.iter().for_each(|engine| engine.precompile_compatibility_hash().hash(&mut settings));
             wasmtime::error::Ok(Self {
-                linker: crate::imports::linker(&engine)?,
+                linkers,
+                memory,
                 fingerprint: settings.0.finish(),
-                lanes: Lanes::start(&engine)?,
-                engine,
-                memory: Pool::new(memory),
+                lanes: Lanes::start(engines)?,
+                budget: Budget::new(bytes, 4),
                 compile_limits,
                 compilers: Semaphore::new(limits::COMPILERS),
                 compilations: AtomicU64::new(0),
             })
         };
         build().map(Arc::new).map_err(|cause| format!("cannot set up the sandbox: {cause:#}"))
-    }
-
-    /// The share of one app. It may take half of the node's memory, so that no app can take all.
-    pub fn share(self: &Arc<Self>) -> Arc<Share> {
-        Arc::new(Share { runtime: self.clone(), memory: Pool::new(self.memory.limit() / 2), turns: self.lanes.turns() })
     }
 
     /// How many components this run has compiled.

@@ -8,15 +8,15 @@ use cloister_wire::{Label, manifest};
 use crate::code::{Code, CodeError};
 use crate::console::LogSink;
 use crate::egress::Egress;
-use crate::engine::Share;
 use crate::files::{Mount, Snapshot};
+use crate::share::Share;
 
 /// What a function gets from its app, beyond its manifest.
 pub struct Grants<'a> {
     /// The app's share of the node.
     pub share: Arc<Share>,
     /// The app's secrets, of which the function gets those that it lists.
-    pub secrets: &'a BTreeMap<String, String>,
+    pub secrets: &'a BTreeMap<String, Arc<str>>,
     /// The contents of the function's `files`, in the manifest's order.
     pub folders: Vec<Arc<Snapshot>>,
     /// Where its log goes.
@@ -32,7 +32,7 @@ pub struct Function {
     pub(crate) code: Arc<Code>,
     pub(crate) share: Arc<Share>,
     /// Its settings and its secrets.
-    pub(crate) config: BTreeMap<String, String>,
+    pub(crate) config: BTreeMap<String, Arc<str>>,
     pub(crate) mounts: Vec<Mount>,
     pub(crate) egress: Option<Egress>,
     pub(crate) log: Arc<dyn LogSink>,
@@ -43,7 +43,8 @@ impl Function {
     pub fn new(name: Label, spec: manifest::Function, code: Arc<Code>, grants: Grants<'_>) -> Result<Self, CodeError> {
         code.fits(spec.memory)?;
         let listed = grants.secrets.iter().filter(|(name, _)| spec.secrets.contains(*name));
-        let config = spec.config.iter().chain(listed).map(|(name, value)| (name.clone(), value.clone())).collect();
+        let settings = spec.config.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
+        let config = settings.chain(listed.map(|(name, value)| (name.clone(), value.clone()))).collect();
         let mounts = spec.files.iter().zip(grants.folders);
         let mounts =
             mounts.map(|((path, mount), folder)| Mount { path: path.clone(), folder, writable: mount.writable });

@@ -3,8 +3,9 @@
 use wasmtime::component::{ComponentType, Lift, Linker, Lower, WasmStr};
 use wasmtime::{Engine, Result, StoreContextMut};
 
-use crate::files;
+use crate::engine::Flavour;
 use crate::sandbox::Sandbox;
+use crate::{files, http_limits};
 
 /// Drafts are not compatible by their version numbers, so each one in use is named.
 const CONFIG: [&str; 4] = [
@@ -15,16 +16,21 @@ const CONFIG: [&str; 4] = [
 ];
 const LOGGING: [&str; 2] = ["wasi:logging/logging@0.1.0-draft", "wasi:logging/logging"];
 
-pub(crate) fn linker(engine: &Engine) -> Result<Linker<Sandbox>> {
+pub(crate) fn linker(engine: &Engine, flavour: Flavour) -> Result<Linker<Sandbox>> {
     let mut linker = Linker::new(engine);
     // Sockets are linked because language runtimes import them; the sandbox refuses every use.
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-    wasmtime_wasi::p3::add_to_linker(&mut linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
-    wasmtime_wasi_http::p3::add_to_linker(&mut linker)?;
     // Wasmtime's own file system is the machine's. Ours, in memory, takes its place.
     linker.allow_shadowing(true);
-    files::add_to_linker(&mut linker)?;
+    files::add_p2(&mut linker)?;
+    http_limits::add_p2(&mut linker)?;
+    if flavour == Flavour::Concurrent {
+        wasmtime_wasi::p3::add_to_linker(&mut linker)?;
+        wasmtime_wasi_http::p3::add_to_linker(&mut linker)?;
+        files::add_p3(&mut linker)?;
+        http_limits::add_p3(&mut linker)?;
+    }
     linker.allow_shadowing(false);
 
     type Caller<'a> = StoreContextMut<'a, Sandbox>;

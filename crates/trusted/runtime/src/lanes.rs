@@ -10,13 +10,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::sync::PollSemaphore;
 use wasmtime::Engine;
 
 /// The CPU time after which a call moves to the slow lane.
 pub(crate) const FAST_LANE_CPU: Duration = Duration::from_millis(1);
+const OVERRUN: Duration = Duration::from_millis(10);
+/// So an app can take at most about a hundredth of the fast lane by overrunning.
+const BARRED_FOR_OVERRUNS: u32 = 100;
 const TICK: Duration = Duration::from_millis(1);
 /// The first tick can come at once, so it takes two to be sure that a whole one has passed.
 pub(crate) const TICKS_PER_SLICE: u64 = 2;
@@ -34,12 +39,15 @@ pub(crate) struct Lanes {
 
 /// Keeps an app to as many places in the slow lane's queue as it has threads, however many calls
 /// the app has.
-pub(crate) struct Turns(Arc<Semaphore>);
+pub(crate) struct Turns {
+    places: Arc<Semaphore>,
+    barred_until: Mutex<Option<Instant>>,
+}
 
 impl Lanes {
-    pub fn start(engine: &Engine) -> io::Result<Self> {
+    pub fn start(engines: [Engine; 2]) -> io::Result<Self> {
         let threads = thread::available_parallelism()?.get();
-        let niceness = rustix::process::getpriority_process(None)? + SLOW_LANE_NICENESS;
+        let niceness = rustix::process::getpriority_process(None).unwrap_or(0) + SLOW_LANE_NICENESS;
         let slow = Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("slow-lane")
@@ -47,19 +55,19 @@ impl Lanes {
             .on_thread_start(move || _ = rustix::process::setpriority_process(None, niceness))
             .enable_all()
             .build()?;
-        let (handle, engine, wanted) = (slow.handle().clone(), engine.clone(), Arc::new(AtomicBool::new(false)));
+        let (handle, wanted) = (slow.handle().clone(), Arc::new(AtomicBool::new(false)));
         let clock = thread::Builder::new().name("clock".into()).spawn({
             let wanted = wanted.clone();
             move || {
                 let _lives_as_long_as_the_process = slow;
-                run_clock(&engine, &wanted);
+                run_clock(&engines, &wanted);
             }
         })?;
         Ok(Self { slow: handle, threads, clock: clock.thread().clone(), wanted })
     }
 
     pub fn turns(&self) -> Turns {
-        Turns(Arc::new(Semaphore::new(self.threads)))
+        Turns { places: Arc::new(Semaphore::new(self.threads)), barred_until: Mutex::default() }
     }
 
     /// Called before each slice of a call.
@@ -70,7 +78,7 @@ impl Lanes {
     }
 }
 
-fn run_clock(engine: &Engine, wanted: &AtomicBool) {
+fn run_clock(engines: &[Engine], wanted: &AtomicBool) {
     loop {
         // A slice that began before the flag was cleared still gets a whole round of ticks.
         while !wanted.swap(false, Ordering::SeqCst) {
@@ -78,18 +86,25 @@ fn run_clock(engine: &Engine, wanted: &AtomicBool) {
         }
         for _ in 0..IDLE_TICKS {
             thread::sleep(TICK);
-            engine.increment_epoch();
+            engines.iter().for_each(Engine::increment_epoch);
         }
     }
 }
 
 impl Turns {
-    /// Whether the app already keeps the slow lane busy, in which case its new calls start there.
-    pub fn all_taken(&self) -> bool {
-        self.0.available_permits() == 0
+    /// An app that keeps the slow lane busy, or has lately held up the fast one, starts its calls in the slow one.
+    pub fn may_start_fast(&self, now: Instant) -> bool {
+        self.places.available_permits() > 0 && self.barred_until.lock().is_none_or(|until| now > until)
+    }
+
+    /// One instruction or import can run for long, and no clock interrupts it.
+    pub fn note_fast_lane(&self, cpu: Duration) {
+        if cpu > OVERRUN {
+            *self.barred_until.lock() = Some(Instant::now() + cpu * BARRED_FOR_OVERRUNS);
+        }
     }
 
     pub fn queue(&self) -> PollSemaphore {
-        PollSemaphore::new(self.0.clone())
+        PollSemaphore::new(self.places.clone())
     }
 }

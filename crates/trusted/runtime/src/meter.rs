@@ -7,7 +7,7 @@ use cloister_wire::api::{Cause, Problem};
 use cloister_wire::limits::size;
 use cloister_wire::receipt::{Outcome, Usage};
 
-use crate::engine::Share;
+use crate::share::{Pool, Share};
 
 /// Why a call did not complete. The caller is told this much; the rest goes to the owner's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -66,32 +66,6 @@ impl From<Failure> for Outcome {
     }
 }
 
-/// Bytes of memory, up to a limit.
-pub(crate) struct Pool {
-    limit: u64,
-    used: AtomicU64,
-}
-
-impl Pool {
-    pub fn new(limit: u64) -> Self {
-        Self { limit, used: AtomicU64::new(0) }
-    }
-
-    pub fn limit(&self) -> u64 {
-        self.limit
-    }
-
-    fn take(&self, bytes: u64) -> bool {
-        self.used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= self.limit))
-            .is_ok()
-    }
-
-    fn give(&self, bytes: u64) {
-        self.used.fetch_sub(bytes, Relaxed);
-    }
-}
-
 /// Shared by all the parts of one call.
 pub(crate) struct Meter {
     pub share: Arc<Share>,
@@ -117,14 +91,13 @@ impl Meter {
         }
     }
 
-    /// Takes memory from the call's limit, the app's share and the node's total, or from none.
+    /// Takes memory from the call's limit and from each share above it, or from none.
     pub fn charge(&self, bytes: u64) -> Result<(), Failure> {
-        let pools = self.pools();
-        if let Some(full) = pools.iter().position(|pool| !pool.take(bytes)) {
-            pools[..full].iter().for_each(|pool| pool.give(bytes));
-            return Err(if full == 0 { Failure::OutOfMemory(self.memory.limit) } else { Failure::Overloaded });
-        }
-        self.peak.fetch_max(self.memory.used.load(Relaxed), Relaxed);
+        match Pool::take_from_all(&self.pools(), bytes) {
+            Err(0) => return Err(Failure::OutOfMemory(self.memory.limit())),
+            Err(_) => return Err(Failure::Overloaded),
+            Ok(()) => self.peak.fetch_max(self.memory.used(), Relaxed),
+        };
         Ok(())
     }
 
@@ -134,11 +107,12 @@ impl Meter {
 
     /// Returns what the call still holds, once its sandbox is gone.
     pub fn release(&self) {
-        self.refund(self.memory.used.load(Relaxed));
+        self.refund(self.memory.used());
     }
 
-    fn pools(&self) -> [&Pool; 3] {
-        [&self.memory, &self.share.memory, &self.share.runtime.memory]
+    fn pools(&self) -> [&Pool; 4] {
+        let [app, owner, node] = self.share.pools(|budget| &budget.memory);
+        [&self.memory, app, owner, node]
     }
 
     /// Records a failure, and returns the first one, which is the cause of any others.

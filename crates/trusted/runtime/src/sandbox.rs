@@ -19,6 +19,8 @@ use crate::meter::Meter;
 const IMPORT_BYTES: usize = 64 * limits::MIB as usize;
 /// Bytes that a call may ask for in one draw of random bytes, which cannot be interrupted.
 const RANDOM_BYTES: u64 = 4 * limits::MIB;
+/// Handles that cost a call nothing. Each further one counts as the most headers that it could hold.
+const FREE_HANDLES: usize = 32;
 /// Tasks, streams and futures of a component that uses WASI 0.3.
 const ASYNC_HANDLES: usize = 4 * limits::HANDLES;
 
@@ -33,6 +35,8 @@ pub(crate) struct Sandbox {
     wasi: WasiCtx,
     http: WasiHttpCtx,
     gate: Gate,
+    /// The handles that have been paid for.
+    handles: usize,
 }
 
 impl Sandbox {
@@ -52,10 +56,22 @@ impl Sandbox {
         table.set_max_capacity(limits::HANDLES);
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(limits::HEADERS as usize);
-        let engine = function.share.runtime.engine.clone();
+        let engine = function.code.engine.clone();
         let gate = Gate::new(function.clone(), meter.clone(), console.clone());
-        let mut store =
-            Store::new(&engine, Self { function, meter, console, table, files: None, wasi: wasi.build(), http, gate });
+        let mut store = Store::new(
+            &engine,
+            Self {
+                function,
+                meter,
+                console,
+                table,
+                files: None,
+                wasi: wasi.build(),
+                http,
+                gate,
+                handles: FREE_HANDLES,
+            },
+        );
         store.limiter(|sandbox| sandbox);
         store.set_hostcall_fuel(IMPORT_BYTES);
         if let Some(table) = store.concurrent_resource_table() {
@@ -63,10 +79,19 @@ impl Sandbox {
         }
         store.set_epoch_deadline(TICKS_PER_SLICE);
         // Tokio's own way of yielding lets the thread look at its sockets first.
-        store.epoch_deadline_callback(|_| {
+        store.epoch_deadline_callback(|mut store| {
+            store.data_mut().charge_for_handles()?;
             Ok(UpdateDeadline::YieldCustom(TICKS_PER_SLICE, Box::pin(tokio::task::yield_now())))
         });
         store
+    }
+
+    /// What is behind a handle is in the node's memory and not the instance's.
+    fn charge_for_handles(&mut self) -> wasmtime::Result<()> {
+        let open = self.table.iter_mut().count().max(self.handles);
+        self.grow(self.handles, open, None, limits::HEADERS as usize)?;
+        self.handles = open;
+        Ok(())
     }
 
     /// Running out of memory ends the call, which says more than a failed allocation would.

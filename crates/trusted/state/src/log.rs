@@ -1,9 +1,10 @@
 //! A hash-chained log on the host.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use cloister_crypto::{Sealed, SecretKey};
+use cloister_crypto::{Digest, Sealed, SecretKey};
 use cloister_wire::Format;
 use cloister_wire::host::{Reply, Request};
 
@@ -14,11 +15,12 @@ use crate::vault::{StoreError, Vault};
 ///
 /// Any change to a block, or to the order of blocks, is noticed. So is a log that ends before a
 /// position that this node has seen. That a log was longer before this node started is not.
-#[derive(Clone)]
 pub struct Log {
     vault: Vault,
     chain: Chain,
     tip: Tip,
+    /// The hashes of the last blocks, as far back as [`Log::read`] has been asked for.
+    history: VecDeque<Digest>,
     /// What errors call it.
     what: &'static str,
 }
@@ -27,7 +29,7 @@ impl Log {
     /// The log that `key` seals and names, before its first block.
     pub fn new(vault: Vault, key: SecretKey, what: &'static str) -> Self {
         let name = key.name("cloister log", &[]);
-        Self { vault, chain: Chain { key, name }, tip: Tip::ORIGIN, what }
+        Self { vault, chain: Chain { key, name }, tip: Tip::ORIGIN, history: VecDeque::new(), what }
     }
 
     /// The positions that the log holds, as far as this node knows it.
@@ -43,6 +45,7 @@ impl Log {
         }
         let (bodies, tip) = self.accept(self.tip, blocks)?;
         self.tip = tip;
+        self.history.clear();
         Ok(bodies)
     }
 
@@ -53,18 +56,39 @@ impl Log {
             return Err(self.missing(end));
         }
         if end > self.tip.next {
-            self.tip = self.page::<T>(end - 1..end).await?.1;
+            self.tip = self.accept::<T>(Tip::before(end - 1), self.page(end - 1..end).await?)?.1;
+            self.history.clear();
         }
         Ok(())
     }
 
     /// A page of the blocks from `from` on, which must lie within [`Log::span`].
-    pub async fn read<T: Format>(&self, from: u64) -> Result<Vec<T>, StoreError> {
-        let (bodies, tip) = self.page(from..self.tip.next).await?;
-        if tip.next == self.tip.next && tip != self.tip {
+    pub async fn read<T: Format>(&mut self, from: u64) -> Result<Vec<T>, StoreError> {
+        let wanted = self.tip.next.saturating_sub(from) as usize;
+        if self.history.len() < wanted {
+            self.trace::<T>(from).await?;
+        }
+        let blocks = self.page(from..self.tip.next).await?;
+        let known = self.history.range(self.history.len() - wanted..);
+        match blocks.iter().zip(known).position(|(block, known)| Digest::of(block.as_bytes()) != *known) {
+            Some(at) => Err(self.vault.tampered(self.block(from + at as u64), "it is not the one that was written")),
+            None => Ok(self.accept(Tip::before(from), blocks)?.0),
+        }
+    }
+
+    /// A block is part of this log's history only if the chain leads from it to the tip.
+    async fn trace<T: Format>(&mut self, from: u64) -> Result<(), StoreError> {
+        let (mut tip, mut history) = (Tip::before(from), VecDeque::new());
+        while tip.next < self.tip.next {
+            let blocks = self.page(tip.next..self.tip.next).await?;
+            history.extend(blocks.iter().map(|block| Digest::of(block.as_bytes())));
+            tip = self.accept::<T>(tip, blocks)?.1;
+        }
+        if tip != self.tip {
             return Err(self.vault.tampered(self.what, "it has another history than this node wrote"));
         }
-        Ok(bodies)
+        self.history = history;
+        Ok(())
     }
 
     /// Adds a block durably, and lets the host drop the blocks before `floor`.
@@ -75,6 +99,8 @@ impl Log {
         let (block, tip) = self.chain.extend(&self.vault.writer, old, floor, Bytes::from(body.encode()));
         self.vault.write(Request::Append { log, position: old.next, block }).await?;
         self.tip = tip;
+        self.history.extend(tip.previous.filter(|_| !self.history.is_empty()));
+        self.history.drain(..self.history.len().saturating_sub(self.span().count()));
         if floor > old.floor {
             // The block stands whether or not this frees the space, and the next trim covers it.
             let _ = self.vault.write(Request::Trim { log, before: floor }).await;
@@ -87,13 +113,13 @@ impl Log {
         self.vault.write(Request::Trim { log: self.chain.name, before: u64::MAX }).await
     }
 
-    async fn page<T: Format>(&self, wanted: Range<u64>) -> Result<(Vec<T>, Tip), StoreError> {
+    async fn page(&self, wanted: Range<u64>) -> Result<Vec<Sealed>, StoreError> {
         let (mut blocks, _) = self.fetch(wanted.start).await?;
         blocks.truncate(wanted.end.saturating_sub(wanted.start) as usize);
         if blocks.is_empty() {
             return Err(self.missing(wanted.start));
         }
-        self.accept(Tip::before(wanted.start), blocks)
+        Ok(blocks)
     }
 
     async fn fetch(&self, from: u64) -> Result<(Vec<Sealed>, u64), StoreError> {

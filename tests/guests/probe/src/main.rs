@@ -60,6 +60,7 @@ async fn main(request: Request<Body>) -> Result<Response<Body>, Error> {
         "/trap" => panic!("{}", body.str_contents().await?),
         "/recurse" => recurse(0).to_string(),
         "/allocate" => black_box(vec![1u8; argument.parse::<usize>()? * MIB]).len().to_string(),
+        "/hoard" => hoard(argument.parse()?),
         "/config" => format!("{:?}", wasi::config::store::get_all()?),
         "/setting" => format!("{:?}", wasi::config::store::get(argument)?),
         "/env" => format!("{:?} {:?}", std::env::args().collect::<Vec<_>>(), std::env::vars().collect::<Vec<_>>()),
@@ -122,4 +123,14 @@ fn recurse(depth: u64) -> u64 {
 fn fill() -> Result<String, Error> {
     let (mut file, chunk) = (std::fs::File::create("/tmp/full")?, vec![1; MIB]);
     Ok((0..).take_while(|_| file.write_all(&chunk).is_ok()).count().to_string())
+}
+
+/// Tries to keep data in the node's own memory, behind so many handles.
+fn hoard(handles: usize) -> String {
+    use wasip2::http::types::{Fields, Method, OutgoingRequest};
+    let long = "x".repeat(60_000);
+    let request = |_| OutgoingRequest::new(Fields::from_list(&[("a".into(), long.clone().into())]).unwrap());
+    let requests: Vec<_> = (0..handles).map(request).collect();
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    format!("{:?} {:?}", requests[0].set_method(&Method::Other(long.clone())), requests[0].set_authority(Some(&long)))
 }

@@ -136,7 +136,7 @@ fn check_receipt(
     mut expected: Expected,
 ) -> Result<()> {
     let stated = policy.verify_receipt(receipt, Expected::default())?;
-    if (stated.app, stated.claims.call, &stated.claims.function) != (app, call, &target.function) {
+    if (stated.app, stated.claims.call, &stated.claims.function) != (app, call.digest(), &target.function) {
         return Err(Error::trust("the node gave the receipt of another call"));
     }
     if !stated.claims.input.whole {

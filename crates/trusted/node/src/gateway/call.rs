@@ -21,7 +21,7 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>
     // Route. From here on the call holds one release, whatever is deployed meanwhile.
     let uri = std::mem::take(request.uri_mut());
     let (app, function, rest) = split(&uri);
-    let no_app = || Cause::NotFound.because(format!("there is no app `{app}`; call https://HOST/APP/FUNCTION"));
+    let no_app = || Cause::NotFound.because(format!("there is no app `{app:.64}`; call https://HOST/APP/FUNCTION"));
     let release = keeper.app(app).and_then(|app| worker.release(&app)).ok_or_else(no_app)?;
     let (version, manifest) = release.app.current().ok_or_else(no_app)?;
 
@@ -29,6 +29,11 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>
     let headers = request.headers();
     check_pin(headers, &release.app)?;
     let stdio = headers.contains_key(header::STDIO);
+    let wants_receipt = headers.contains_key(header::RECEIPT);
+    if stdio && wants_receipt {
+        // Such a stream succeeds even if the command fails, and a receipt would say so.
+        return Err(Cause::BadRequest.because("a stream of stdio has no receipt"));
+    }
     if manifest.access == Access::Owner || stdio {
         connection.require_owner(headers, release.app.record.owner)?;
     }
@@ -47,7 +52,6 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>
     }
 
     // Run.
-    let wants_receipt = request.headers().contains_key(header::RECEIPT);
     let draft =
         wants_receipt.then(|| release.tenant.receipts.draft(&release.app, version, entry, request.method(), &inner));
     let is_head = request.method() == Method::HEAD;

@@ -29,7 +29,7 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
     let (request, body) = request.into_parts();
     let headers = &request.headers;
     let route: Vec<_> = request.uri.path().trim_start_matches(api::PREFIX).splitn(5, '/').collect();
-    let no_app = |name: &str| Cause::NotFound.because(format!("there is no app `{name}`"));
+    let no_app = |name: &str| Cause::NotFound.because(format!("there is no app `{name:.64}`"));
     let app = |name| -> Result<Arc<App>, Problem> { keeper.app(name).ok_or_else(|| no_app(name)) };
     let release = |name| -> Result<Arc<Release>, Problem> { worker.release(&app(name)?).ok_or_else(|| no_app(name)) };
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cloister_crypto::PublicKey;
 use cloister_keeper::App;
-use cloister_runtime::{CodeError, Snapshot};
+use cloister_runtime::Snapshot;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::manifest::{Artifact, Manifest};
@@ -68,7 +68,7 @@ impl Worker {
         let _turn = turn.lock().await;
         self.keeper.settle().await?;
         let authorised = self.keeper.authorise(signed)?;
-        let tenant = self.tenant(authorised.app, &authorised.key);
+        let tenant = self.tenant(authorised.signer, authorised.app, &authorised.key);
         let before = self.keeper.app(authorised.change.app.as_str());
         let kept = before.as_ref().map_or(&[][..], |app| &app.manifests);
 
@@ -129,7 +129,7 @@ async fn install(tenant: &Tenant, entries: &[Entry], artifact: Artifact, bytes: 
         let _ = tenant.code.get_or(artifact.digest, OnceCell::new).set(Arc::new(code));
     }
     if let Some(entry) = entries.iter().find(|entry| entry.spec.files.values().any(|mount| mount.folder == artifact)) {
-        let folder = Snapshot::decode(bytes).map_err(|cause| CodeError::Invalid(cause).about(&entry.name))?;
+        let folder = Snapshot::decode(bytes, &tenant.share).map_err(|cause| cause.about(&entry.name))?;
         let _ = tenant.folders.get_or(artifact.digest, OnceCell::new).set(Arc::new(folder));
     }
     Ok(tenant.artifacts.put(tenant.artifact_name(artifact.digest), bytes).await?)

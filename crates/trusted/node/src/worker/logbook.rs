@@ -145,7 +145,8 @@ impl Logbook {
     async fn page(&self, from: u64) -> Result<LogPage, StoreError> {
         // On a full disk the owner can still read what was stored before.
         let _ = self.flush().await;
-        let log = self.stored.lock().await.at_end().await?.clone();
+        let mut stored = self.stored.lock().await;
+        let log = stored.at_end().await?;
         let span = log.span();
         let from = from.max(span.start).min(span.end);
         let blocks = if from < span.end { log.read::<Lines>(from).await? } else { Vec::new() };

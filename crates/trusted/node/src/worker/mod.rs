@@ -15,7 +15,7 @@ use std::time::Duration;
 use admission::Admission;
 use cloister_crypto::{Name, PublicKey, SecretKey};
 use cloister_keeper::{App, Keeper};
-use cloister_runtime::{CompileLimits, Runtime};
+use cloister_runtime::{Budget, CompileLimits, Memory, Runtime};
 use cloister_state::Vault;
 use cloister_wire::host::{Counters, Halt, Launch};
 use cloister_wire::{AppId, Label, limits};
@@ -42,6 +42,7 @@ pub struct Worker {
     releases: RwLock<HashMap<Label, Arc<Release>>>,
     /// By a hash of the app's key, so that an app that is deleted and deployed again starts afresh.
     tenants: Shared<Name, Tenant>,
+    budgets: Shared<PublicKey, Budget>,
     changes: Arc<Semaphore>,
     changes_by_owner: Shared<PublicKey, Semaphore>,
     changing: Shared<AppId, tokio::sync::Mutex<()>>,
@@ -53,13 +54,14 @@ impl Worker {
             CompileLimits { time: Duration::from_millis(launch.compile_ms), memory: launch.compile_memory };
         let notary = Notary::new(keeper.cluster(), vault.writer_id());
         let worker = Arc::new(Self {
-            runtime: Runtime::new(launch.memory, compile_limits).map_err(Halt::Failed)?,
+            runtime: Runtime::new(launch.memory, Memory::Mapped, compile_limits).map_err(Halt::Failed)?,
             notary: notary.map_err(|cause| Halt::Failed(format!("cannot get evidence for receipts: {cause}")))?,
             keeper,
             vault,
             admission: Admission::new(),
             releases: RwLock::default(),
             tenants: Shared::default(),
+            budgets: Shared::default(),
             changes: Arc::new(Semaphore::new(limits::CHANGES)),
             changes_by_owner: Shared::default(),
             changing: Shared::default(),
@@ -80,13 +82,15 @@ impl Worker {
         let old = releases.remove(&app.name);
         let key = app.record.key.as_ref()?;
         let same = old.clone().filter(|old| Arc::ptr_eq(&old.app, &app));
-        let release = same.unwrap_or_else(|| Arc::new(Release::new(app.clone(), self.tenant(app.id, key))));
+        let release =
+            same.unwrap_or_else(|| Arc::new(Release::new(app.clone(), self.tenant(app.record.owner, app.id, key))));
         releases.insert(app.name.clone(), release.clone());
         Some(release)
     }
 
-    fn tenant(&self, app: AppId, key: &SecretKey) -> Arc<Tenant> {
-        let create = || Tenant::new(self.keeper.cluster(), &self.runtime, &self.notary, app, key);
+    fn tenant(&self, owner: PublicKey, app: AppId, key: &SecretKey) -> Arc<Tenant> {
+        let share = || self.runtime.share(self.budgets.get_or(owner, || self.runtime.owner_budget()));
+        let create = || Tenant::new(self.keeper.cluster(), share(), &self.notary, app, key);
         self.tenants.get_or(key.name("cloister tenant", &[]), create)
     }
 

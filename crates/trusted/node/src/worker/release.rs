@@ -40,7 +40,7 @@ impl Release {
             let mut known: Vec<_> = self.functions.keys().map(Label::as_str).collect();
             known.sort_unstable();
             Cause::NotFound.because(format!(
-                "app `{}` has no function `{name}`; it has: {}",
+                "app `{}` has no function `{name:.64}`; it has: {}",
                 self.app.name,
                 known.join(", ")
             ))
@@ -76,7 +76,7 @@ impl Entry {
     pub(super) async fn load(
         &self,
         tenant: &Tenant,
-        secrets: &BTreeMap<String, String>,
+        secrets: &BTreeMap<String, Arc<str>>,
         time_floor_ms: u64,
     ) -> Result<Arc<Function>, Problem> {
         let load = async {
@@ -86,7 +86,7 @@ impl Entry {
                 let fetch = async || {
                     let what = format!("the files at {path:?} of function `{}`", self.name);
                     let bytes = tenant.artifacts.require(tenant.artifact_name(mount.folder.digest), &what).await?;
-                    Snapshot::decode(&bytes).map(Arc::new).map_err(CodeError::Invalid)
+                    Snapshot::decode(&bytes, &tenant.share).map(Arc::new)
                 };
                 folders.push(cell.get_or_try_init(fetch).await?.clone());
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 
 use cloister_crypto::{Digest, Name, SecretKey};
 use cloister_keeper::Cluster;
-use cloister_runtime::{Code, Library, Runtime, Share, Snapshot};
+use cloister_runtime::{Code, Library, Share, Snapshot};
 use cloister_state::{Shelf, StoreError};
 use cloister_wire::manifest::Manifest;
 use cloister_wire::{AppId, Label};
@@ -32,19 +32,13 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    pub(super) fn new(
-        cluster: &Cluster,
-        runtime: &Arc<Runtime>,
-        notary: &Arc<Notary>,
-        app: AppId,
-        key: &SecretKey,
-    ) -> Self {
+    pub(super) fn new(cluster: &Cluster, share: Arc<Share>, notary: &Arc<Notary>, app: AppId, key: &SecretKey) -> Self {
         Self {
             log: Logbook::new(cluster.function_log(key)),
             receipts: Book::new(notary.clone()),
-            share: runtime.share(),
             queue: Queue::new(),
-            library: Library::new(runtime.clone(), cluster.machine_code(app)),
+            library: Library::new(share.clone(), cluster.machine_code(app)),
+            share,
             artifacts: cluster.artifacts(app, key),
             code: Shared::default(),
             folders: Shared::default(),

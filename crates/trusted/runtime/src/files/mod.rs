@@ -159,10 +159,14 @@ impl HasData for Memory {
     type Data<'a> = &'a mut Sandbox;
 }
 
-pub(crate) fn add_to_linker(linker: &mut Linker<Sandbox>) -> wasmtime::Result<()> {
-    use wasmtime_wasi::{p2, p3};
+pub(crate) fn add_p2(linker: &mut Linker<Sandbox>) -> wasmtime::Result<()> {
+    use wasmtime_wasi::p2;
     p2::bindings::sync::filesystem::types::add_to_linker::<_, Memory>(linker, |sandbox| sandbox)?;
-    p2::bindings::filesystem::preopens::add_to_linker::<_, Memory>(linker, |sandbox| sandbox)?;
+    p2::bindings::filesystem::preopens::add_to_linker::<_, Memory>(linker, |sandbox| sandbox)
+}
+
+pub(crate) fn add_p3(linker: &mut Linker<Sandbox>) -> wasmtime::Result<()> {
+    use wasmtime_wasi::p3;
     p3::bindings::filesystem::types::add_to_linker::<_, Memory>(linker, |sandbox| sandbox)?;
     p3::bindings::filesystem::preopens::add_to_linker::<_, Memory>(linker, |sandbox| sandbox)
 }

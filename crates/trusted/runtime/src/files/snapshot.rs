@@ -7,9 +7,15 @@ use bytes::Bytes;
 use cloister_wire::folder::Folder;
 use cloister_wire::{Format, limits};
 
-/// A read-only folder.
+use crate::code::{CodeError, hold};
+use crate::share::{Lease, Share};
+
+/// What an entry takes in memory, beyond its encoding.
+const ENTRY_OVERHEAD: usize = 256;
+
+/// A read-only folder. The outermost one holds the memory of all.
 #[derive(Default)]
-pub struct Snapshot(pub(super) BTreeMap<String, Item>);
+pub struct Snapshot(pub(super) BTreeMap<String, Item>, #[expect(dead_code, reason = "it is only held")] Option<Lease>);
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -19,15 +25,13 @@ pub(super) enum Item {
 
 impl Snapshot {
     /// Reads an encoded folder.
-    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        let Folder(entries) = Folder::decode(bytes).map_err(|cause| cause.to_string())?;
-        if entries.len() > limits::FOLDER_ENTRIES {
-            return Err(format!("a folder has more than {} entries", limits::FOLDER_ENTRIES));
-        }
-        let mut root = Self::default();
+    pub fn decode(bytes: &[u8], share: &Arc<Share>) -> Result<Self, CodeError> {
+        let Folder(entries) = Folder::decode(bytes).map_err(|cause| CodeError::Invalid(cause.to_string()))?;
+        let mut root = Self(BTreeMap::new(), Some(hold(share, bytes.len() + entries.len() * ENTRY_OVERHEAD)?));
         for (path, contents) in entries {
             let item = contents.map_or_else(|| Item::Folder(Arc::default()), Item::File);
-            root.insert(&path, item).ok_or_else(|| format!("{path:?} cannot be a path in a folder"))?;
+            root.insert(&path, item)
+                .ok_or_else(|| CodeError::Invalid(format!("{path:?} cannot be a path in a folder")))?;
         }
         Ok(root)
     }

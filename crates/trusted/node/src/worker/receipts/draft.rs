@@ -28,7 +28,7 @@ impl Book {
         let path = uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
         let unseen = Stream { bytes: 0, whole: false, commitment: Digest([0; 32]) };
         let claims = Claims {
-            call,
+            call: call.digest(),
             app: app.name.clone(),
             owner: app.record.owner,
             version,
@@ -44,20 +44,21 @@ impl Book {
             time_ms: 0,
         };
         self.pages.lock().index.insert(call, None);
-        Arc::new(Draft { book: self.clone(), opening: Opening { salt, path }, claims: claims.into() })
+        Arc::new(Draft { book: self.clone(), call, opening: Opening { salt, path }, claims: claims.into() })
     }
 }
 
 /// A receipt in the making. The function and both bodies hold it, and the last to let go issues it.
 pub struct Draft {
     book: Arc<Book>,
+    call: CallId,
     opening: Opening,
     claims: Mutex<Claims>,
 }
 
 impl Draft {
     pub fn call(&self) -> CallId {
-        self.claims.lock().call
+        self.call
     }
 
     pub fn answered(&self, status: StatusCode) {
@@ -89,6 +90,6 @@ impl Drop for Draft {
         claims.time_ms = unix_millis();
         let encoded = claims.encode();
         let opening = Opening { salt: self.opening.salt, path: std::mem::take(&mut self.opening.path) };
-        self.book.issue(Issued { call: claims.call, leaf: merkle::leaf(&encoded), claims: encoded.into(), opening });
+        self.book.issue(Issued { call: self.call, leaf: merkle::leaf(&encoded), claims: encoded.into(), opening });
     }
 }

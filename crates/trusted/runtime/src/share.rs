@@ -1,0 +1,105 @@
+//! How a node's memory and sandboxes are divided, so that no app and no owner can take them all.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use cloister_wire::limits;
+use tokio::sync::Semaphore;
+
+use crate::engine::{Runtime, SLOTS};
+use crate::lanes::Turns;
+
+/// So much of something, up to a limit.
+pub(crate) struct Pool {
+    limit: u64,
+    used: AtomicU64,
+}
+
+impl Pool {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, used: AtomicU64::new(0) }
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
+    /// Takes from each pool, or else from none, and tells which was full.
+    pub fn take_from_all(pools: &[&Self], amount: u64) -> Result<(), usize> {
+        let take = |pool: &Self| {
+            pool.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(amount).filter(|&sum| sum <= pool.limit))
+        };
+        let Some(full) = pools.iter().position(|pool| take(pool).is_err()) else { return Ok(()) };
+        pools[..full].iter().for_each(|pool| pool.give(amount));
+        Err(full)
+    }
+
+    pub fn give(&self, amount: u64) {
+        self.used.fetch_sub(amount, Relaxed);
+    }
+}
+
+/// What a node, an owner or an app may hold at once.
+pub struct Budget {
+    pub(crate) memory: Pool,
+    pub(crate) slots: Pool,
+}
+
+impl Budget {
+    pub(crate) fn new(memory: u64, quarters: u64) -> Self {
+        Self { memory: Pool::new(memory / 4 * quarters), slots: Pool::new(u64::from(SLOTS) / 4 * quarters) }
+    }
+}
+
+/// One app's part of the node's memory, sandboxes and processors.
+pub struct Share {
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) turns: Turns,
+    pub(crate) dials: Arc<Semaphore>,
+    own: Budget,
+    owners: Arc<Budget>,
+}
+
+impl Runtime {
+    /// The budget that all apps of one owner share: three quarters of the node's.
+    pub fn owner_budget(&self) -> Budget {
+        Budget::new(self.budget.memory.limit, 3)
+    }
+
+    /// The share of one app: half of the node's.
+    pub fn share(self: &Arc<Self>, owners: Arc<Budget>) -> Arc<Share> {
+        let own = Budget::new(self.budget.memory.limit, 2);
+        let dials = Arc::new(Semaphore::new(limits::APP_DIALS));
+        Arc::new(Share { runtime: self.clone(), turns: self.lanes.turns(), dials, own, owners })
+    }
+}
+
+type Resource = fn(&Budget) -> &Pool;
+
+impl Share {
+    pub(crate) fn pools(&self, resource: Resource) -> [&Pool; 3] {
+        [&self.own, &self.owners, &self.runtime.budget].map(resource)
+    }
+
+    pub(crate) fn lease(self: &Arc<Self>, resource: Resource, amount: u64) -> Option<Lease> {
+        Pool::take_from_all(&self.pools(resource), amount).ok()?;
+        Some(Lease { share: self.clone(), resource, amount })
+    }
+}
+
+/// Part of a share, which goes back when this is dropped.
+pub(crate) struct Lease {
+    share: Arc<Share>,
+    resource: Resource,
+    amount: u64,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.share.pools(self.resource).iter().for_each(|pool| pool.give(self.amount));
+    }
+}
