@@ -69,3 +69,9 @@ impl Cluster {
         cloister
     }
 }
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}

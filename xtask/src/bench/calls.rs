@@ -5,8 +5,9 @@ use anyhow::Result;
 use super::wrk::{self, Load};
 use super::{Bench, Report};
 
-const ROUNDS: usize = 9;
-const SECONDS: u32 = 4;
+const ROUNDS: usize = 7;
+/// `wrk` counts its own TLS handshakes into the first latencies, which would swamp a short run's p99.
+const SECONDS: u32 = 10;
 
 pub fn run(bench: &Bench) -> Result<Report> {
     let ((_peer, peer), (_cluster, ours)) = (bench.wasmtime()?, bench.cloister()?);
