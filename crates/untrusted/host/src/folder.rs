@@ -14,7 +14,14 @@ use tempfile::NamedTempFile;
 pub struct DataFolder {
     path: PathBuf,
     /// The kernel lets go of the lock however the process ends.
-    _lock: File,
+    lock: File,
+}
+
+/// A child that is between fork and exec shares the lock, and would hold it past our closing the file.
+impl Drop for DataFolder {
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
 }
 
 impl DataFolder {
@@ -30,7 +37,7 @@ impl DataFolder {
             }
             TryLockError::Error(cause) => unusable(cause),
         })?;
-        Ok(Self { path: path.canonicalize().map_err(unusable)?, _lock: lock })
+        Ok(Self { path: path.canonicalize().map_err(unusable)?, lock })
     }
 
     pub(crate) fn path(&self) -> &Path {
