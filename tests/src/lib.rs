@@ -8,6 +8,7 @@ mod app;
 pub mod hostile;
 pub mod network;
 mod server;
+pub mod stand_in;
 mod user;
 
 use std::path::{Path, PathBuf};
@@ -59,7 +60,11 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 /// Says that a test cannot run on this machine. In CI that is a failure.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "skipped in CI: {why}");
-    // Written past the test runner's capture, so that it shows.
+    say_skipped(why);
+}
+
+/// Writes past the test runner's capture, so that it shows.
+pub fn say_skipped(why: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: {why}\n").as_bytes()).unwrap();
 }
 

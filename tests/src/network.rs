@@ -20,7 +20,12 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::RUNTIME;
 
-fn listen<F: Future + Send + 'static>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> SocketAddr
+/// An address on loopback that is free just now.
+pub fn free_address() -> SocketAddr {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+pub(crate) fn listen<F: Future + Send + 'static>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> SocketAddr
 where
     F::Output: Send,
 {
@@ -171,7 +176,7 @@ fn certify() -> (TlsAcceptor, String) {
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
-    let names = rcgen::CertificateParams::new(["127.0.0.1".into(), "cloister.invalid".into()]).unwrap();
+    let names = rcgen::CertificateParams::new(["127.0.0.1", "10.0.2.2", "cloister.invalid"].map(String::from)).unwrap();
     let chain = vec![names.signed_by(&key, &authority).unwrap().der().clone()];
     let key = CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &tls::provider());
     let config = tls::server(Arc::new(SingleCertAndKey::from(key.unwrap()))).unwrap();

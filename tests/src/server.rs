@@ -100,10 +100,11 @@ impl Up {
         Self { owner: User::of(&server.url), server, data }
     }
 
-    /// The command that runs a host on `data`.
+    /// The command that runs a host on `data`, for `sim` unless the flags say otherwise.
     pub fn command(data: &TempDir, listen: &str, flags: &[&str]) -> Command {
         let mut command = Command::new(crate::program("cloister"));
-        command.args(["up", "--tee", "sim", "--listen", listen, "--data"]).arg(data.path()).args(flags);
+        command.args(["up", "--listen", listen, "--data"]).arg(data.path()).args(flags);
+        command.args(if flags.contains(&"--tee") { &[][..] } else { &["--tee", "sim"] });
         command
     }
 

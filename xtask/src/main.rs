@@ -1,10 +1,11 @@
-//! The repository's tasks: `cargo xtask demo | test [--full] | lint | bench [NAME]`.
+//! The repository's tasks: `cargo xtask demo | test [--full] | lint | bench [NAME] | image [--twice]`.
 
 #![forbid(unsafe_code)]
 
 mod bench;
 mod build;
 mod demo;
+mod image;
 mod layers;
 mod lint;
 mod server;
@@ -13,7 +14,7 @@ mod test;
 
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: cargo xtask demo [PHOTO] | test [--full] | lint | bench [NAME]";
+const USAGE: &str = "usage: cargo xtask demo [PHOTO] | test [--full] | lint | bench [NAME] | image [--twice]";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -22,6 +23,8 @@ fn main() -> ExitCode {
         ["demo"] | ["demo", _] => demo::run(arguments.get(1).map(AsRef::as_ref)),
         ["test"] => test::run(false),
         ["test", "--full"] => test::run(true),
+        ["image"] => image::run(),
+        ["image", "--twice"] => image::run().and_then(|()| image::rebuild()),
         ["lint"] => lint::run(),
         ["bench"] | ["bench", _] => bench::run(words.get(1).copied()),
         _ => {

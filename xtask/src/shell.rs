@@ -58,7 +58,7 @@ fn is_installed(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).exists())
 }
 
-/// Installs the Debian package of each missing program, given as `(program, package)`.
+/// Installs the Debian package of each missing program or file, given as `(program, package)`.
 pub fn need(programs: &[(&str, &str)]) -> Result<()> {
     let missing = programs.iter().filter(|(program, _)| !is_installed(program));
     let packages: Vec<_> = missing.map(|(_, package)| *package).collect();

@@ -5,13 +5,18 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::build;
-use crate::shell::{cargo, need};
+use crate::shell::{Run, cargo, command, need, repository};
+use crate::{build, demo, image};
 
 pub fn run(full: bool) -> Result<()> {
     need(&[("curl", "curl"), ("python3", "python3"), ("ip", "iproute2"), ("unshare", "util-linux")])?;
+    need(&[("swtpm", "swtpm"), ("tpm2", "tpm2-tools")])?;
     if full {
-        need(&[("chromium", "chromium"), ("certutil", "libnss3-tools")])?;
+        need(&[("chromium", "chromium"), ("certutil", "libnss3-tools"), ("cpio", "cpio")])?;
+        need(&[("qemu-system-x86_64", "qemu-system-x86"), ("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf")])?;
+        command("python3", &["-m", "venv", "target/tools"]).run()?;
+        command(repository("target/tools/bin/pip"), &["install", "--quiet", "sev-snp-measure==0.0.13"]).run()?;
+        image::run()?;
     }
     build::guests()?;
     build::programs()?;
@@ -30,5 +35,5 @@ pub fn run(full: bool) -> Result<()> {
     let [(_, passed), (_, failed), (_, slow)] = totals;
     println!("{passed} tests passed, {failed} failed; {slow} more run with --full");
     ensure!(tests.wait()?.success() && passed > 0, "the tests failed");
-    if full { crate::demo::run(None) } else { Ok(()) }
+    if full { demo::run(None).and_then(|()| image::rebuild()) } else { Ok(()) }
 }

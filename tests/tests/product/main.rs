@@ -5,6 +5,10 @@
 mod commands;
 mod deploys;
 mod functions;
+mod hardware_nodes;
+mod hardware_samples;
+mod hardware_verifiers;
+mod image;
 mod limits;
 mod operating;
 mod p1_secrecy;

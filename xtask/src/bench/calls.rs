@@ -9,7 +9,8 @@ const ROUNDS: usize = 7;
 /// `wrk` counts its own TLS handshakes into the first latencies, which would swamp a short run's p99.
 const SECONDS: u32 = 10;
 
-pub fn run(bench: &Bench) -> Result<Report> {
+pub fn run() -> Result<Report> {
+    let bench = Bench::new()?;
     let ((_peer, peer), (_cluster, ours)) = (bench.wasmtime()?, bench.cloister()?);
     let contenders = [
         ("wasmtime serve, tuned, plain text", &peer, &[][..]),

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 use super::{Bench, Report};
 
-pub fn run(bench: &Bench) -> Result<Report> {
+pub fn run() -> Result<Report> {
+    let bench = Bench::new()?;
     let ((peer, _), (cluster, _)) = (bench.wasmtime()?, bench.cloister()?);
     std::thread::sleep(Duration::from_secs(3));
     let (peer, [host, node]) = (resident(peer.0.id())?, cluster.pids()?.map(resident));

@@ -3,6 +3,7 @@
 mod calls;
 mod idle;
 mod report;
+mod verify;
 mod wrk;
 
 use std::net::{TcpListener, TcpStream};
@@ -15,11 +16,11 @@ use report::Report;
 
 use crate::build;
 use crate::server::{Cluster, Process};
-use crate::shell::{Run, cargo, command, need, repository};
+use crate::shell::{Run, cargo, command, repository};
 
-type Benchmark = fn(&Bench) -> Result<Report>;
+type Benchmark = fn() -> Result<Report>;
 
-const BENCHMARKS: [(&str, Benchmark); 2] = [("calls", calls::run), ("idle", idle::run)];
+const BENCHMARKS: [(&str, Benchmark); 3] = [("calls", calls::run), ("idle", idle::run), ("verify", verify::run)];
 const PEER: &str = "wasmtime-cli@48.0.8";
 const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,clap/default";
 const TUNED: &str = "-Opooling-allocator=y,pooling-memory-keep-resident=4194304,\
@@ -28,13 +29,7 @@ const TUNED: &str = "-Opooling-allocator=y,pooling-memory-keep-resident=4194304,
 pub fn run(only: Option<&str>) -> Result<()> {
     let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
     ensure!(!chosen.is_empty(), "the benchmarks are: {}", BENCHMARKS.map(|(name, _)| name).join(", "));
-    need(&[("wrk", "wrk")])?;
-    let mut install = cargo(&["install", "--locked", PEER, "--no-default-features", "--features", PEER_FEATURES]);
-    install.arg("--root").arg(repository("target/peers")).run()?;
-    build::guests()?;
-    let hello = repository("target/guests/wasm32-wasip2/release/hello.wasm");
-    let bench = Bench { cloister: build::release()?, hello };
-    chosen.into_iter().try_for_each(|(name, benchmark)| benchmark(&bench)?.publish(name))
+    chosen.into_iter().try_for_each(|(name, benchmark)| benchmark()?.publish(name))
 }
 
 /// The two contenders, which serve the same component.
@@ -44,6 +39,14 @@ struct Bench {
 }
 
 impl Bench {
+    /// Builds both.
+    fn new() -> Result<Self> {
+        let mut install = cargo(&["install", "--locked", PEER, "--no-default-features", "--features", PEER_FEATURES]);
+        install.arg("--root").arg(repository("target/peers")).run()?;
+        build::guests()?;
+        Ok(Self { cloister: build::release()?, hello: repository("target/guests/wasm32-wasip2/release/hello.wasm") })
+    }
+
     /// An attested node, and the URL of the function.
     fn cloister(&self) -> Result<(Cluster, String)> {
         let cluster = Cluster::start(self.cloister.clone())?;

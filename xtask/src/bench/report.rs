@@ -69,5 +69,5 @@ fn machine() -> Result<String> {
     let kernel: Vec<_> = kernel.trim().split('.').take(2).collect();
     let (cores, model) =
         (std::thread::available_parallelism()?, model.map_or("an unnamed CPU", |(_, name)| name.trim()));
-    Ok(format!("`sim`, with {cores} cores of {model} and Linux {}", kernel.join(".")))
+    Ok(format!("{cores} cores of {model}, with Linux {}", kernel.join(".")))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, command};
+use crate::shell::{Run, command, need};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Load {
@@ -11,6 +11,7 @@ pub struct Load {
 }
 
 pub fn run(url: &str, headers: &[&str], seconds: u32) -> Result<Load> {
+    need(&[("wrk", "wrk")])?;
     let mut wrk = command("wrk", &["-t1", "-c32", "--latency", "-d", &seconds.to_string(), url]);
     parse(&wrk.args(headers.iter().flat_map(|header| ["-H", header])).read()?)
 }

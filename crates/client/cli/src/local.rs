@@ -17,8 +17,6 @@ pub fn node_program() -> Result<PathBuf> {
 }
 
 pub async fn start(data: &Path, settings: &Settings) -> Result<Node> {
-    // Settings that can never work should leave no folder behind.
-    settings.launch(None).map_err(halted)?;
     let folder = DataFolder::open(data).map_err(halted)?;
     let store = Embedded::open(&folder).map_err(halted)?;
     Node::start(folder, store, settings).await.map_err(halted)

@@ -12,7 +12,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use cloister_client::{Client, Connection, Error, Home, Result};
-use commands::{apps, attest, build, call, deploy, dev, logs, new, proxy, run, secret, up, verify};
+use commands::{
+    apps, attest, build, call, deploy, dev, doctor, evidence, logs, measure, new, proxy, receipt, run, secret, up,
+};
 use output::Output;
 
 /// Confidential serverless computing.
@@ -53,7 +55,13 @@ enum Command {
     Proxy(proxy::Arguments),
     /// Check a proof, with no network
     #[command(subcommand)]
-    Verify(verify::Command),
+    Verify(Verify),
+    /// Say which platforms this machine offers, and what is missing
+    Doctor,
+    /// Compute an image's measurements, as a trust policy
+    Measure(measure::Arguments),
+    /// Sign the nodes of a policy as a release, with your key
+    SignRelease(measure::ReleaseArguments),
     /// Print your public key
     Whoami,
     /// Manage an app's secrets
@@ -72,6 +80,14 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Subcommand)]
+enum Verify {
+    /// Check a receipt, with no network and no saved cluster
+    Receipt(receipt::Arguments),
+    /// Check evidence from SEV-SNP, TDX, SGX or Nitro
+    Evidence(evidence::Arguments),
 }
 
 /// What the flags that every command shares have chosen.
@@ -102,7 +118,11 @@ async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<Exi
         Command::Call(arguments) => call::call(context, arguments).await,
         Command::Run(arguments) => return run::run(arguments).await,
         Command::Proxy(arguments) => proxy::proxy(context, arguments).await,
-        Command::Verify(command) => verify::verify(context, command),
+        Command::Verify(Verify::Receipt(arguments)) => receipt::verify(context, arguments),
+        Command::Verify(Verify::Evidence(arguments)) => evidence::verify(context, arguments),
+        Command::Doctor => doctor::doctor(context),
+        Command::Measure(arguments) => measure::measure(context, arguments),
+        Command::SignRelease(arguments) => measure::sign_release(context, arguments),
         Command::Whoami => {
             let key = Home::locate()?.key()?.public();
             context.output.report(&serde_json::json!({ "key": key }), key)

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cloister_client::{Error, Result};
-use cloister_wire::roster::Platform;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -57,17 +56,6 @@ pub fn facts(heading: impl Display, rows: &[(&str, &dyn Display)]) -> String {
     rows.iter().fold(heading.to_string(), |text, (name, value)| format!("{text}\n  {name:width$}  {value}"))
 }
 
-/// What a platform is, for people.
-pub fn describe(platform: Platform) -> &'static str {
-    match platform {
-        Platform::Sim => "sim: a simulation, which protects nothing",
-        Platform::Snp => "AMD SEV-SNP",
-        Platform::Tdx => "Intel TDX",
-        Platform::Sgx => "Intel SGX",
-        Platform::Nitro => "AWS Nitro Enclaves",
-    }
-}
-
 /// A time from a node. Its clock is the host's, and RFC 3339 has no date past the year 9999.
 pub fn timestamp(unix_ms: u64) -> impl Display {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(unix_ms.min(253_402_300_799_999)))
@@ -80,6 +68,11 @@ pub fn progress(message: &'static str, bytes: u64) -> ProgressBar {
     let bar = ProgressBar::new(bytes).with_style(style).with_message(message).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
+}
+
+/// The same, for work of no known length.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    progress(message, 0).with_style(ProgressStyle::default_spinner())
 }
 
 #[test]

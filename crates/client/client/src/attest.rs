@@ -58,7 +58,7 @@ pub async fn attest(url: &Origin, policy: &Policy) -> Result<(Cluster, Appraised
     let late = |_| Error::failed(format!("{url} gave no evidence in time"));
     let answer = tokio::time::timeout(EVIDENCE_TIME, exchange).await.map_err(late)??;
     let attestation = Attestation::decode(&answer).map_err(Refusal::from)?;
-    let Session { node, ca, .. } = policy.appraise_session(&attestation, nonce, binding)?;
+    let Session { node, ca, .. } = policy.appraise_session(&attestation, nonce, binding, unix_millis() / 1000)?;
     let policy = Policy { cluster: Some(node.cluster), ..policy.clone() };
     Ok((Cluster { url: url.clone(), id: node.cluster, policy, ca: ca.into(), attested_ms: unix_millis() }, node))
 }

@@ -76,6 +76,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Sim => Self::trust(refusal).help("for development and tests, pass --allow-sim"),
+            Refusal::Debug => Self::trust(refusal).help("for development and tests, pass --allow-debug"),
             _ => Self::trust(refusal),
         }
     }

@@ -11,10 +11,13 @@ mod changes;
 mod connection;
 mod error;
 mod home;
+mod policy;
 pub mod project;
+mod table;
 
 pub use attest::{Cluster, attest};
 pub use calls::{Target, check_answer};
 pub use connection::{Client, Connection};
 pub use error::{Error, Kind, Result};
 pub use home::{Home, write_whole};
+pub use policy::{parse_date, read_policy};

@@ -1,6 +1,8 @@
-//! SHA-256.
+//! SHA-256, and the SHA-384 that hardware measures with.
 
-use aws_lc_rs::digest::{Context, SHA256};
+use std::sync::LazyLock;
+
+use aws_lc_rs::digest::{Context, SHA256, SHA384};
 
 crate::fixed_bytes!(
     /// A SHA-256 hash.
@@ -19,32 +21,38 @@ impl Digest {
     /// A hash for the one use that `label` names. Each part is preceded by its length, so that no
     /// two lists of parts give the same input.
     pub fn labelled(label: &str, parts: &[&[u8]]) -> Self {
-        let mut hasher = Hasher::default();
+        // Parts are short, and one call of the library costs more than copying them.
+        let mut joined = Vec::with_capacity(192);
         for part in [label.as_bytes()].iter().chain(parts) {
-            hasher.update(&(part.len() as u64).to_be_bytes());
-            hasher.update(part);
+            joined.extend((part.len() as u64).to_be_bytes());
+            joined.extend_from_slice(part);
         }
-        hasher.finish()
+        let digest = Self::of(&joined);
+        zeroize::Zeroize::zeroize(&mut joined[..]);
+        digest
     }
+}
+
+/// The SHA-384 of `parts`, joined.
+pub fn sha384(parts: &[&[u8]]) -> [u8; 48] {
+    let (mut context, mut digest) = (Context::new(&SHA384), [0; 48]);
+    parts.iter().for_each(|part| context.update(part));
+    digest.copy_from_slice(context.finish().as_ref());
+    digest
 }
 
 /// Hashes a stream, and counts it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Hasher {
-    context: Context,
+    /// Made at the first byte, since many streams have none.
+    context: Option<Context>,
     length: u64,
-}
-
-impl Default for Hasher {
-    fn default() -> Self {
-        Self { context: Context::new(&SHA256), length: 0 }
-    }
 }
 
 impl Hasher {
     /// Takes the next bytes.
     pub fn update(&mut self, bytes: &[u8]) {
-        self.context.update(bytes);
+        self.context.get_or_insert_with(|| Context::new(&SHA256)).update(bytes);
         self.length += bytes.len() as u64;
     }
 
@@ -55,8 +63,10 @@ impl Hasher {
 
     /// The hash of all that it took.
     pub fn finish(self) -> Digest {
+        static EMPTY: LazyLock<Digest> = LazyLock::new(|| Digest::of(b""));
+        let Some(context) = self.context else { return *EMPTY };
         let mut digest = [0; 32];
-        digest.copy_from_slice(self.context.finish().as_ref());
+        digest.copy_from_slice(context.finish().as_ref());
         Digest(digest)
     }
 }

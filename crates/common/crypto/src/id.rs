@@ -61,6 +61,10 @@ pub mod support {
         Ok(bytes)
     }
 
+    pub fn from_any_hex(text: &str) -> Option<Vec<u8>> {
+        hex::decode(text.trim()).ok()
+    }
+
     pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
         if to.is_human_readable() { to.serialize_str(&to_hex(bytes)) } else { to.serialize_bytes(bytes) }
     }

@@ -9,7 +9,7 @@ pub mod merkle;
 mod seal;
 mod sign;
 
-pub use digest::{Digest, Hasher};
+pub use digest::{Digest, Hasher, sha384};
 pub use id::{BadHex, support};
 pub use seal::{Name, Purpose, Sealed, SecretKey, Unauthentic, Writer, WriterId};
 pub use sign::{BadSignature, PublicKey, Signature, SigningKey};

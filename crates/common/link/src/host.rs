@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use cloister_wire::attestation::Evidence;
 use cloister_wire::host::{Fault, Launch, Reply, Request, ToHost, ToNode};
 use cloister_wire::limits;
 use parking_lot::Mutex;
@@ -35,17 +36,18 @@ pub struct Host {
 }
 
 impl Host {
-    /// Waits for the host's first message, then serves the stream in the background.
+    /// Greets the host, waits for its first message, then serves the stream in the background.
     pub async fn connect(
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
     ) -> io::Result<(Self, Launch, mpsc::Receiver<Order>)> {
         let (read, write) = tokio::io::split(stream);
         let mut reader = Reader::new(read);
+        let (outbox, queue) = mpsc::channel(limits::HOST_REQUESTS);
+        tokio::spawn(frame::write_all(write, queue));
+        let _ = outbox.try_send(ToHost::Hello);
         let Some(ToNode::Launch(launch)) = reader.next().await? else {
             return Err(io::Error::other("the host did not say how to launch"));
         };
-        let (outbox, queue) = mpsc::channel(limits::HOST_REQUESTS);
-        tokio::spawn(frame::write_all(write, queue));
         let host = Self { outbox, waiting: Arc::default(), next: Arc::default() };
         let (orders, received) = mpsc::channel(16);
         tokio::spawn(dispatch(reader, host.waiting.clone(), orders));
@@ -54,11 +56,20 @@ impl Host {
 
     /// Sends a request, and waits a bounded time. After a fault, a write may still have happened.
     pub async fn ask(&self, request: Request) -> Result<Reply, Fault> {
+        self.exchange(|number| ToHost::Request(number, request)).await
+    }
+
+    /// Asks for the collateral of some evidence.
+    pub async fn endorse(&self, evidence: Evidence) -> Result<Reply, Fault> {
+        self.exchange(|number| ToHost::Endorse(number, evidence)).await
+    }
+
+    async fn exchange(&self, message: impl FnOnce(u64) -> ToHost) -> Result<Reply, Fault> {
         let (sender, reply) = oneshot::channel();
         let ticket = Ticket { number: self.next.fetch_add(1, Ordering::Relaxed), waiting: &self.waiting };
         self.waiting.lock().insert(ticket.number, sender);
         let exchange = async {
-            self.outbox.send(ToHost::Request(ticket.number, request)).await.ok()?;
+            self.outbox.send(message(ticket.number)).await.ok()?;
             reply.await.ok()
         };
         tokio::time::timeout(limits::HOST_TIME, exchange).await.ok().flatten().unwrap_or(Err(Fault::Unavailable))

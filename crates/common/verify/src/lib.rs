@@ -4,15 +4,25 @@
 //! *expects*, and *compare*. Each check returns a value that only it can make.
 //!
 //! Internal to Cloister: this crate's interface changes without notice.
+
 #![forbid(unsafe_code)]
 
-mod extract;
+mod facts;
+mod firmware;
+mod node;
+mod platforms;
 mod policy;
 mod receipt;
 mod refusal;
+mod roots;
 #[cfg(test)]
 mod tests;
 
-pub use policy::{Appraised, Policy, Session};
+pub use facts::{Caveat, Facts};
+pub use firmware::{Grace, Product, SnpTcb, TcbStatus};
+pub use node::{Appraised, Session};
+pub use platforms::{AwsLc, Claimed, Source, claimed, issued_at, source};
+pub use policy::Policy;
 pub use receipt::{Expected, VerifiedReceipt};
 pub use refusal::Refusal;
+pub use roots::Roots;

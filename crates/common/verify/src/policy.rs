@@ -1,110 +1,149 @@
-//! Which nodes a client trusts, and the appraisal of evidence against that.
+//! Which hardware and which programs a client trusts, and the appraisal of evidence against that.
 
-use bytes::Bytes;
-use cloister_wire::attestation::{Attestation, Binding, Nonce, ReportData, Subject};
-use cloister_wire::roster::{ClusterId, Measurement, Member, Platform, Role, Roster};
+use std::collections::BTreeMap;
+
+use cloister_crypto::PublicKey;
+use cloister_wire::attestation::{Evidence, part};
+use cloister_wire::roster::{ClusterId, Measurement, Platform, Release};
+use cloister_wire::{Format, Signed};
 use serde::{Deserialize, Serialize};
 
-use crate::extract::extract;
-use crate::refusal::{Refusal, compare, ensure};
+use crate::facts::{Caveat, Facts};
+use crate::firmware::{Grace, Product, SnpTcb, TcbStatus};
+use crate::platforms::extract;
+use crate::refusal::{Refusal, date, mismatch};
+use crate::roots::Roots;
 
 /// A client's reference values. The default accepts nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    /// Whether `sim` is acceptable.
+    /// Whether `sim` is acceptable. With no measurement or release key, any `sim` node then is.
     pub allow_sim: bool,
-    /// The measurements that are. With none, only `sim` can pass, and then any `sim` node does.
+    /// Whether debug mode is.
+    pub allow_debug: bool,
+    /// The measurements that are.
     pub measurements: Vec<Measurement>,
-    /// The one cluster that is, if it is pinned.
+    /// The publishers whose signed releases are.
+    pub release_keys: Vec<PublicKey>,
+    /// The measurements that are not, whoever signed them.
+    pub revoked: Vec<Measurement>,
+    /// The states of firmware that are, beside `UpToDate`.
+    pub allow_tcb: Vec<TcbStatus>,
+    /// Those that are for a while.
+    pub grace: Vec<Grace>,
+    /// AMD publishes no verdict on firmware, so below these levels it counts as `OutOfDate`.
+    pub snp_lowest: BTreeMap<Product, SnpTcb>,
+    /// The one cluster that is acceptable, if it is pinned.
     pub cluster: Option<ClusterId>,
-}
-
-/// Evidence that has passed a policy. Only [`Policy`] makes one.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Appraised {
-    /// Where the node runs.
-    pub platform: Platform,
-    /// What it runs.
-    pub measurement: Measurement,
-    /// Its cluster.
-    pub cluster: ClusterId,
-    /// That cluster's roster.
-    pub roster: Roster,
-}
-
-/// A TLS connection that ends in an appraised node.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Session {
-    /// The node.
-    pub node: Appraised,
-    /// Its cluster's CA certificate, in DER.
-    pub ca: Bytes,
+    /// The vendors' roots.
+    #[serde(skip)]
+    pub roots: Roots,
 }
 
 impl Policy {
-    /// Checks the answer to a challenge with `nonce`, sent on the connection with `binding`.
-    pub fn appraise_session(&self, answer: &Attestation, nonce: Nonce, binding: Binding) -> Result<Session, Refusal> {
-        let (node, Subject::Session { nonce: answered, binding: bound, ca }) = self.appraise(answer)? else {
-            return Err(Refusal::Inconsistent("the evidence is not about a connection"));
-        };
-        ensure(answered == nonce, "the evidence answers another challenge, so it may be replayed")?;
-        ensure(
-            bound == binding,
-            "the evidence is for another TLS connection: something sits between you and the node",
-        )?;
-        Ok(Session { node, ca })
-    }
-
-    pub(crate) fn appraise(&self, attestation: &Attestation) -> Result<(Appraised, Subject), Refusal> {
-        let platform = attestation.evidence.platform;
-        let found = extract(&attestation.evidence)?;
-        ensure(found.data == ReportData::of(&attestation.statement), "the evidence is for another statement")?;
-        let statement = attestation.statement.verify()?;
-        let genesis = statement.value.genesis;
-        ensure(statement.signer == genesis.key, "the statement is not signed by the cluster that it names")?;
-
-        self.accept_platform(platform)?;
-        if platform != Platform::Sim || !self.measurements.is_empty() {
-            self.accept_measurement("this cluster runs a node that you have not trusted", Some(&found.measurement))?;
+    /// Checks that `evidence` is genuine at the time `at`, and of hardware and a program that are acceptable.
+    pub fn appraise_evidence(&self, evidence: &Evidence, at: u64) -> Result<Facts, Refusal> {
+        self.accept_platform(evidence.platform)?;
+        let mut facts = extract(evidence, &self.roots, at)?;
+        if facts.debug && !self.allow_debug {
+            return Err(Refusal::Debug);
         }
-        // Any member may be handed the cluster's keys, so each of them must be acceptable.
-        genesis.roster.members.iter().try_for_each(|member| self.accept_member(member))?;
-        ensure(
-            genesis.roster.admits(platform, &found.measurement, Role::Worker),
-            "the node is not on its cluster's roster",
-        )?;
-        let cluster = genesis.id();
-        compare("this is another cluster than the one that you pinned", self.cluster.unwrap_or(cluster), cluster)?;
-
-        let node = Appraised { platform, measurement: found.measurement, cluster, roster: genesis.roster };
-        Ok((node, statement.value.subject))
+        if evidence.platform != Platform::Sim || !self.measurements.is_empty() || !self.release_keys.is_empty() {
+            let caveat = self.accept_program(&facts, &self.trusted(evidence)?)?;
+            facts.caveats.extend(caveat);
+        }
+        facts.status = self.accept_firmware(&facts)?;
+        let is_unjudged = facts.snp.is_some() && facts.status.is_none();
+        if is_unjudged && !self.allow_tcb.contains(&TcbStatus::up_to_date(false)) {
+            facts.caveats.push(Caveat::AnyFirmware);
+        }
+        Ok(facts)
     }
 
-    fn accept_platform(&self, platform: Platform) -> Result<(), Refusal> {
+    pub(crate) fn accept_platform(&self, platform: Platform) -> Result<(), Refusal> {
         if platform == Platform::Sim && !self.allow_sim { Err(Refusal::Sim) } else { Ok(()) }
     }
 
-    fn accept_member(&self, member: &Member) -> Result<(), Refusal> {
-        self.accept_platform(member.platform)?;
-        // Whoever allows `sim` has allowed any program, since any can claim any `sim` measurement.
-        if member.platform == Platform::Sim {
-            return Ok(());
+    /// The policy's own measurements, and those of a release that came with the evidence.
+    pub(crate) fn trusted(&self, evidence: &Evidence) -> Result<Vec<Measurement>, Refusal> {
+        let mut trusted = self.measurements.clone();
+        if let Some(release) = evidence.endorsements.get(part::RELEASE) {
+            let release = Signed::<Release>::decode_canonical(release)?.verify()?;
+            if self.release_keys.contains(&release.signer) {
+                trusted.extend(release.value.measurements);
+            }
         }
-        self.accept_measurement("this cluster admits a node that you have not trusted", member.measurement.as_ref())
+        Ok(trusted)
     }
 
-    fn accept_measurement(&self, what: &'static str, found: Option<&Measurement>) -> Result<(), Refusal> {
-        if found.is_some_and(|found| self.measurements.contains(found)) {
-            return Ok(());
+    pub(crate) fn accept_unrevoked(&self, measurement: &Measurement) -> Result<(), Refusal> {
+        // A launch measurement revokes whatever was booted under it.
+        if self.revoked.iter().any(|revoked| measurement.0.starts_with(&revoked.0)) {
+            return Err(mismatch("your policy has revoked this node", "another measurement", measurement));
         }
-        let known: Vec<_> = self.measurements.iter().map(|known| format!("measurement {known}")).collect();
-        Err(Refusal::Mismatch {
-            what,
-            expected: if known.is_empty() { "no hardware node".into() } else { known.join(" or ") },
-            found: found.map_or("any measurement".into(), |found| format!("measurement {found}")),
-        })
+        Ok(())
+    }
+
+    fn accept_program(&self, facts: &Facts, trusted: &[Measurement]) -> Result<Option<Caveat>, Refusal> {
+        self.accept_unrevoked(&facts.measurement)?;
+        self.accept_unrevoked(&Measurement(facts.registers.iter().flat_map(|(_, value)| value).copied().collect()))?;
+        // For each pin that fits this platform: how many registers agree, and the first that does not.
+        let compared = trusted.iter().filter_map(|Measurement(pinned)| {
+            let mut rest = &pinned[..];
+            let pairs = facts
+                .registers_in(pinned.len())?
+                .into_iter()
+                .map(|(name, found)| (name, rest.split_off(..found.len()).unwrap_or_default(), found));
+            let difference = pairs.enumerate().find(|(_, (_, expected, found))| expected != found);
+            Some((pinned.len(), difference))
+        });
+        let best = compared.max_by_key(|(length, difference)| (difference.map_or(usize::MAX, |it| it.0), *length));
+        let what = "this is a program that you have not trusted";
+        match best {
+            Some((length, None)) => Ok((length < facts.measurement.0.len()).then_some(Caveat::FirmwareOnly)),
+            Some((_, Some((_, (name, expected, found))))) => {
+                let others = if trusted.len() > 1 { ", or another of your policy's" } else { "" };
+                let expected = format!("{name} {}{others}", hex::encode(expected));
+                Err(mismatch(what, expected, format!("{name} {}", hex::encode(found))))
+            }
+            None => {
+                let none = format!("a measurement for `{}`, of which you gave none", facts.platform);
+                Err(mismatch(what, none, format!("measurement {}", facts.measurement)))
+            }
+        }
+    }
+
+    /// Gives the status that was accepted. SNP has one only if the policy has lowest levels for it.
+    pub(crate) fn accept_firmware(&self, facts: &Facts) -> Result<Option<TcbStatus>, Refusal> {
+        let floor = facts.snp.and_then(|(product, found)| Some((*self.snp_lowest.get(&product)?, found)));
+        if let Some((product, _)) = facts.snp.filter(|_| floor.is_none() && !self.snp_lowest.is_empty()) {
+            let listed: Vec<_> = self.snp_lowest.keys().map(|product| format!("{product:?}")).collect();
+            return Err(mismatch(
+                "your policy has no lowest firmware for this CPU",
+                listed.join(" or "),
+                format!("{product:?}"),
+            ));
+        }
+        let by_floor = floor.map(|(floor, found)| TcbStatus::up_to_date(floor.lowest(found) == floor));
+        let Some(status) = by_floor.or(facts.status.clone()) else { return Ok(None) };
+        let applies = |grace: &&Grace| {
+            let covered =
+                |listed: &Vec<_>| !facts.advisories.is_empty() && facts.advisories.iter().all(|it| listed.contains(it));
+            grace.status == status
+                && grace.platform.is_none_or(|platform| platform == facts.platform)
+                && grace.advisories.as_ref().is_none_or(covered)
+        };
+        let grace = self.grace.iter().filter(applies).map(|grace| grace.until).max();
+        if status == TcbStatus::up_to_date(true) || self.allow_tcb.contains(&status) || grace >= Some(facts.at) {
+            return Ok(Some(status));
+        }
+        let allowed = self.allow_tcb.iter().fold("UpToDate".to_owned(), |all, status| format!("{all} or {status}"));
+        let (expected, mut found) = match floor {
+            Some((floor, found)) => (format!("at least {floor}"), format!("{status}: {found}")),
+            None => (format!("TCB status {allowed}"), format!("TCB status {status} ({})", facts.advisories.join(", "))),
+        };
+        found.extend(grace.map(|until| format!(", whose grace ended at {}", date(until))));
+        Err(mismatch("the platform's firmware is not acceptable", expected, found))
     }
 }

@@ -5,7 +5,9 @@ use cloister_wire::attestation::Subject;
 use cloister_wire::receipt::{Claims, Opening, Part, Receipt, Stream};
 use cloister_wire::{AppId, Forged, Format};
 
-use crate::policy::{Appraised, Policy};
+use crate::node::Appraised;
+use crate::platforms::issued_at;
+use crate::policy::Policy;
 use crate::refusal::{Refusal, compare, ensure};
 
 /// What the reader of a receipt demands of it, beyond the policy.
@@ -17,6 +19,9 @@ pub struct Expected {
     pub input: Option<Hasher>,
     /// The answer's body, hashed.
     pub output: Option<Hasher>,
+    /// The time at which its evidence must hold. By default that is the date of its collateral, so that
+    /// it still verifies when all of that has expired.
+    pub at: Option<u64>,
 }
 
 /// A receipt that has passed every check. Only [`Policy::verify_receipt`] makes one.
@@ -39,7 +44,8 @@ impl Policy {
     /// Follows the chain from the platform's signature down to the call's input and output.
     pub fn verify_receipt(&self, receipt: &Receipt, expected: Expected) -> Result<VerifiedReceipt, Refusal> {
         let Receipt { batch, signature, inclusion } = receipt;
-        let (node, Subject::Receipts { key, node: run }) = self.appraise(&inclusion.attestation)? else {
+        let at = expected.at.map_or_else(|| issued_at(&inclusion.attestation.evidence), Ok)?;
+        let (node, Subject::Receipts { key, node: run }) = self.appraise(&inclusion.attestation, at)? else {
             return Err(Refusal::Inconsistent("the evidence is not about a key for receipts"));
         };
         key.verify(&batch.signed_bytes(), &signature.0).map_err(|_| Forged::Signature("receipt"))?;

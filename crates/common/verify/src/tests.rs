@@ -52,8 +52,13 @@ fn refused<T: std::fmt::Debug>(result: Result<T, Refusal>, words: &str) {
 
 #[test]
 fn policy_must_name_sim_and_match_what_it_pins() {
-    let appraise = |policy: Policy| policy.appraise_session(&honest(session()), NONCE, BINDING);
-    let exact = Policy { allow_sim: true, measurements: vec![measurement(7)], cluster: Some(genesis().id()) };
+    let appraise = |policy: Policy| policy.appraise_session(&honest(session()), NONCE, BINDING, 0);
+    let exact = Policy {
+        allow_sim: true,
+        measurements: vec![measurement(7)],
+        cluster: Some(genesis().id()),
+        ..Policy::default()
+    };
     assert_eq!(appraise(exact.clone()).unwrap().ca, &b"ca"[..]);
     refused(appraise(Policy::default()), "protects nothing");
     refused(appraise(Policy { allow_sim: false, ..exact.clone() }), "protects nothing");
@@ -64,9 +69,9 @@ fn policy_must_name_sim_and_match_what_it_pins() {
 #[test]
 fn evidence_holds_for_one_challenge_on_one_connection() {
     let answer = honest(session());
-    assert!(allow_sim().appraise_session(&answer, NONCE, BINDING).is_ok());
-    refused(allow_sim().appraise_session(&answer, Nonce([9; 32]), BINDING), "replayed");
-    refused(allow_sim().appraise_session(&answer, NONCE, Binding([9; 32])), "another TLS connection");
+    assert!(allow_sim().appraise_session(&answer, NONCE, BINDING, 0).is_ok());
+    refused(allow_sim().appraise_session(&answer, Nonce([9; 32]), BINDING, 0), "replayed");
+    refused(allow_sim().appraise_session(&answer, NONCE, Binding([9; 32]), 0), "another TLS connection");
 }
 
 #[test]
@@ -91,14 +96,14 @@ fn each_corrupted_field_of_an_attestation_is_refused() {
         (attest(genesis(), session(), &key(1), &key(9)), "not signed by the `sim` key"),
         (Attestation { evidence: receipts.evidence.clone(), ..honest(session()) }, "another statement"),
         (receipts, "not about a connection"),
-        (relabelled, "cannot check evidence from `snp`"),
+        (relabelled, "SNP report"),
         (with_roster(widen), "admits a node that you have not trusted"),
         (with_roster(|roster| roster.members[0].measurement = Some(measurement(8))), "not on its cluster's roster"),
         (with_roster(|roster| roster.members[0].roles = vec![Role::Witness]), "not on its cluster's roster"),
     ] {
-        refused(allow_sim().appraise_session(&answer, NONCE, BINDING), words);
+        refused(allow_sim().appraise_session(&answer, NONCE, BINDING, 0), words);
     }
-    assert!(allow_sim().appraise_session(&with_roster(|_| ()), NONCE, BINDING).is_ok());
+    assert!(allow_sim().appraise_session(&with_roster(|_| ()), NONCE, BINDING, 0).is_ok());
 }
 
 fn hashed(bytes: &[u8]) -> Option<Hasher> {
@@ -139,7 +144,8 @@ fn receipt() -> Receipt {
 #[test]
 fn receipt_binds_its_owner_input_and_output() {
     let verify = |owner, input, output| {
-        let expected = Expected { owner: Some(key(owner).public()), input: hashed(input), output: hashed(output) };
+        let expected =
+            Expected { at: None, owner: Some(key(owner).public()), input: hashed(input), output: hashed(output) };
         allow_sim().verify_receipt(&receipt(), expected)
     };
     assert_eq!(verify(5, b"ask", b"say").unwrap().path.as_deref(), Some("/x"));

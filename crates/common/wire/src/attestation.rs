@@ -93,9 +93,45 @@ pub struct Evidence {
     pub platform: Platform,
     /// The report, quote or document, as the platform made it.
     pub report: Bytes,
-    /// The vendor's certificates, revocation lists and firmware levels, by name.
-    pub endorsements: BTreeMap<String, Bytes>,
+    /// What goes with it.
+    pub endorsements: Endorsements,
 }
+
+/// The vendor's certificates, revocation lists and firmware levels, and the like, by the names in [`part`].
+pub type Endorsements = BTreeMap<String, Bytes>;
+
+/// The names of endorsements, which are also the files that `cloister verify evidence` reads.
+pub mod part {
+    /// Intel's revocation lists, TCB levels and QE identity.
+    pub const COLLATERAL: &str = "collateral.json";
+    /// AMD's certificate for a chip.
+    pub const VCEK: &str = "vcek.der";
+    /// The certificate that signs that one.
+    pub const ASK: &str = "ask.pem";
+    /// AMD's certificate for a cloud's fleet.
+    pub const VLEK: &str = "vlek.der";
+    /// The certificate that signs that one.
+    pub const ASVK: &str = "asvk.pem";
+    /// AMD's revocation list.
+    pub const CRL: &str = "crl.der";
+    /// What a paravisor states in its report: the key of its vTPM, for one.
+    pub const RUNTIME_CLAIMS: &str = "runtime-claims.json";
+    /// That vTPM's `TPMS_ATTEST`.
+    pub const TPM_QUOTE: &str = "tpm-quote.bin";
+    /// Its RSA signature.
+    pub const TPM_SIGNATURE: &str = "tpm-signature.bin";
+    /// The values of the quoted PCRs.
+    pub const PCRS: &str = "pcrs.bin";
+    /// A signed [`crate::roster::Release`].
+    pub const RELEASE: &str = "release.bin";
+    /// All of them.
+    pub const ALL: [&str; 11] =
+        [COLLATERAL, VCEK, ASK, VLEK, ASVK, CRL, RUNTIME_CLAIMS, TPM_QUOTE, TPM_SIGNATURE, PCRS, RELEASE];
+}
+
+/// The `TPML_PCR_SELECTION` that a vTPM quotes: PCRs 2, 4 and 9 of the SHA-256 bank. They cover
+/// firmware drivers, the programs that were booted, and the kernel's command line and initramfs.
+pub const QUOTED_PCRS: [u8; 10] = [0, 0, 0, 1, 0, 0x0b, 3, 1 << 2 | 1 << 4, 1 << (9 - 8), 0];
 
 /// A statement, and evidence over its hash.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,11 +2,16 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use bytes::Bytes;
 use cloister_crypto::{Name, PublicKey, Sealed};
 use serde::{Deserialize, Serialize};
 
 use crate::Format;
-use crate::roster::Roster;
+use crate::attestation::{Endorsements, Evidence};
+use crate::roster::{Platform, Roster};
+
+/// The environment variable without which a node refuses `sim`. No measured image sets it.
+pub const ALLOW_SIM: &str = "CLOISTER_ALLOW_SIM";
 
 /// Which owners may create apps. It guards the operator's machine, so it is the operator's to say.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,19 +25,23 @@ pub enum Owners {
 /// How the operator wants a node to run. Only the roster bears on trust, and evidence reports it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
-    /// The roster of the cluster to open, or to create.
-    pub roster: Roster,
-    /// Whether the node may create a cluster if it finds none. It keeps a lost file from looking
-    /// like a fresh start; against a host that lies, clients pin the cluster's id.
-    pub new: bool,
+    /// The platform to make evidence with. Asking for one that is absent is an error.
+    pub platform: Platform,
+    /// On `sim`, the key that hardware would hold.
+    pub sim_key: Bytes,
+    /// The roster of the cluster to open. With none, the node founds a cluster for nodes like itself.
+    /// Against a host that lies about this, clients pin the cluster's id.
+    pub roster: Option<Roster>,
+    /// The only owner of a new cluster.
+    pub owner: Option<PublicKey>,
     /// Where to accept connections.
     pub listen: SocketAddr,
     /// The address by which callers know the node, if it is not the one that they connect to.
     pub public_ip: Option<IpAddr>,
     /// Who may deploy.
     pub owners: Owners,
-    /// Bytes of memory for all calls together.
-    pub memory: u64,
+    /// Bytes of memory for all apps together; by default three quarters of what the node has.
+    pub memory: Option<u64>,
     /// Milliseconds for one compilation.
     pub compile_ms: u64,
     /// Bytes of memory for one compilation.
@@ -75,6 +84,8 @@ pub enum Reply {
     Done,
     /// The blob, if there is one.
     Blob(Option<Sealed>),
+    /// What a verifier needs beside the evidence.
+    Endorsements(Endorsements),
     /// A page of names; empty after the last.
     Names(Vec<Name>),
     /// A page of blocks.
@@ -154,10 +165,16 @@ impl Format for ToNode {
 /// From a node to its host.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToHost {
+    /// The node's first message: it waits to be launched.
+    Hello,
     /// A numbered request.
     Request(u64, Request),
-    /// The node serves at this address.
-    Ready(SocketAddr),
+    /// A numbered request for the collateral of some evidence, which is public.
+    Endorse(u64, Evidence),
+    /// The node serves at this port, for the cluster with this roster.
+    Ready(u16, Roster),
+    /// The node has finished its calls, and is about to exit.
+    Drained,
     /// The answer to [`ToNode::Probe`].
     Counters(Counters),
     /// The node is about to exit with an error.

@@ -42,7 +42,9 @@ impl std::fmt::Display for Platform {
     }
 }
 
-/// What a platform measured of the program that it launched. Its length depends on the platform.
+/// What a platform measured of the program that it launched.
+///
+/// Where the launch measurement covers only firmware, the registers that cover the rest follow it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Measurement(pub Vec<u8>);
@@ -51,8 +53,8 @@ impl std::str::FromStr for Measurement {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (short, long) = (support::from_hex::<32>(text), support::from_hex::<48>(text));
-        short.map(Vec::from).or(long.map(Vec::from)).map(Self).map_err(|_| "expected 64 or 96 hexadecimal digits")
+        let bytes = support::from_any_hex(text).filter(|bytes| [32, 48, 144, 240].contains(&bytes.len()));
+        bytes.map(Self).ok_or("expected 64, 96, 288 or 480 hexadecimal digits")
     }
 }
 
@@ -96,7 +98,7 @@ pub struct Member {
     pub platform: Platform,
     /// What it runs. Only `sim` may leave this open, so that its data survives a rebuild.
     pub measurement: Option<Measurement>,
-    /// The lowest firmware level, in the platform's own encoding. Empty on `sim`.
+    /// The firmware level that its sealing key is bound to, on SNP. Empty elsewhere.
     pub firmware: Bytes,
     /// What it may do.
     pub roles: Vec<Role>,
@@ -121,14 +123,23 @@ impl Format for Roster {
 impl Roster {
     /// The roster of one machine that runs any `sim` node.
     pub fn sim(owner: Option<PublicKey>) -> Self {
-        let roles = vec![Role::Keeper, Role::Worker];
-        let member = Member { platform: Platform::Sim, measurement: None, firmware: Bytes::new(), roles };
+        Self::single(Platform::Sim, None, Bytes::new(), owner)
+    }
+
+    /// The roster of one kind of node, which is both keeper and worker.
+    pub fn single(
+        platform: Platform,
+        measurement: Option<Measurement>,
+        firmware: Bytes,
+        owner: Option<PublicKey>,
+    ) -> Self {
+        let member = Member { platform, measurement, firmware, roles: vec![Role::Keeper, Role::Worker] };
         Self { members: vec![member], witnesses: Vec::new(), owner }
     }
 
-    /// Whether a node with this platform and measurement may take `role`.
-    pub fn admits(&self, platform: Platform, measurement: &Measurement, role: Role) -> bool {
-        self.members.iter().any(|member| {
+    /// The entry by which a node with this platform and measurement may take `role`.
+    pub fn entry(&self, platform: Platform, measurement: &Measurement, role: Role) -> Option<&Member> {
+        self.members.iter().find(|member| {
             let measured = member.measurement.as_ref().map_or(platform == Platform::Sim, |own| own == measurement);
             member.platform == platform && measured && member.roles.contains(&role)
         })
@@ -160,4 +171,16 @@ impl Genesis {
     pub fn id(&self) -> ClusterId {
         ClusterId(Digest::of(&self.encode()).0)
     }
+}
+
+/// The nodes of one release, as its publisher signs them.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    /// Their measurements.
+    pub measurements: Vec<Measurement>,
+}
+
+impl Format for Release {
+    const NAME: &'static str = "release";
 }

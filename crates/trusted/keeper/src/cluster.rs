@@ -7,14 +7,15 @@ use cloister_crypto::{Digest, Name, Purpose, SecretKey, SigningKey};
 use cloister_state::{Log, Records, Shelf, Vault};
 use cloister_tee::Tee;
 use cloister_wire::attestation::{Attestation, ReportData, Statement, Subject};
-use cloister_wire::host::Halt;
-use cloister_wire::roster::{ClusterId, Genesis, Role, Roster};
+use cloister_wire::host::{Halt, Launch};
+use cloister_wire::roster::{ClusterId, Genesis, Roster};
 use cloister_wire::stored::Identity;
 use cloister_wire::{AppId, Format, Signed};
 
 use crate::authority::Authority;
+use crate::platform::{self, Footing};
 
-const IDENTITY: &str = "the cluster's identity (or with its roster or sealing key)";
+const IDENTITY: &str = "the cluster's identity (or its roster, or the sealing key has changed)";
 const RECORDS: &str = "the keeper's records";
 
 /// The cluster that this node belongs to.
@@ -24,31 +25,26 @@ pub struct Cluster {
     genesis: Genesis,
     id: ClusterId,
     root: SecretKey,
+    firmware_key: Option<SecretKey>,
     signer: SigningKey,
     authority: Authority,
 }
 
 impl Cluster {
     /// Opens the cluster that the host stores, with its records, or creates one if it stores none.
-    pub(crate) async fn open(
-        tee: Arc<dyn Tee>,
-        vault: Vault,
-        roster: Roster,
-        new: bool,
-    ) -> Result<(Self, Records), Halt> {
-        if ![Role::Keeper, Role::Worker].into_iter().all(|role| roster.admits(tee.platform(), tee.measurement(), role))
-        {
-            return Err(Halt::Untrusted("this node is not on the cluster's roster".into()));
-        }
-        let sealing_key = tee.sealing_key(&roster).map_err(|cause| {
-            let message = format!("cannot get the platform's sealing key: {cause}");
-            if cause.kind() == io::ErrorKind::InvalidData { Halt::Untrusted(message) } else { Halt::Failed(message) }
-        })?;
+    pub(crate) async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<(Self, Records), Halt> {
+        let Footing { roster, sealing_key, firmware_key } = platform::footing(&tee, launch).await?;
+        let (tee_seals, sealing_key) = (sealing_key.is_some(), sealing_key.unwrap_or_else(SecretKey::generate));
         // The one name that is no keyed hash: it is needed before there is a key, and a wrong
         // sealing key must fail to open the identity, not fail to find it.
         let name = Name(Digest::of(b"cloister identity").0);
         let shelf = Shelf::new(vault.clone(), sealing_key, Purpose::Identity, name);
-        let stored = if new { shelf.get(name, IDENTITY).await? } else { Some(shelf.require(name, IDENTITY).await?) };
+        // A founding that was cut short has left an identity, which a node without a sealing key cannot open.
+        let stored = match launch.roster {
+            Some(_) => Some(shelf.require(name, IDENTITY).await?),
+            None if tee_seals => shelf.get(name, IDENTITY).await?,
+            None => None,
+        };
         let identity = match &stored {
             Some(bytes) => Identity::decode(bytes).map_err(|cause| Halt::Misconfigured(cause.to_string()))?,
             None => Identity { root: SecretKey::generate(), ca: Authority::generate_key()?.into() },
@@ -69,7 +65,7 @@ impl Cluster {
         let genesis = Genesis { key: signer.public(), roster };
         let id = genesis.id();
         let authority = Authority::new(&identity.ca, id)?;
-        Ok((Self { tee, vault, genesis, id, root: identity.root, signer, authority }, records))
+        Ok((Self { tee, vault, genesis, id, root: identity.root, firmware_key, signer, authority }, records))
     }
 
     /// The cluster's id.
@@ -87,10 +83,13 @@ impl Cluster {
         &self.authority
     }
 
-    /// States `subject`, and has the platform vouch for the statement. It may block.
-    pub fn attest(&self, subject: Subject) -> io::Result<Attestation> {
+    /// States `subject`, and has the platform vouch for the statement.
+    pub async fn attest(&self, subject: Subject) -> io::Result<Attestation> {
         let statement = Signed::new(&Statement { genesis: self.genesis.clone(), subject }, &self.signer);
-        Ok(Attestation { evidence: self.tee.evidence(&ReportData::of(&statement))?, statement })
+        Ok(Attestation {
+            evidence: platform::evidence(&self.tee, &self.vault, ReportData::of(&statement)).await?,
+            statement,
+        })
     }
 
     /// Where an app's machine code is cached.
@@ -100,6 +99,7 @@ impl Cluster {
     pub fn machine_code(&self, app: AppId) -> Shelf {
         let key = self.root.derive("cloister machine code", &[&app.0]);
         let space = key.name("cloister space", &[]);
+        let key = self.firmware_key.iter().fold(key, |key, own| own.derive("cloister machine code", &[key.expose()]));
         Shelf::new(self.vault.clone(), key, Purpose::MachineCode, space)
     }
 

@@ -42,7 +42,7 @@ pub struct Authorised {
 impl Keeper {
     /// Opens the cluster that the host stores, or creates one, and checks all its records.
     pub async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<Self, Halt> {
-        let (cluster, records) = Cluster::open(tee, vault, launch.roster.clone(), launch.new).await?;
+        let (cluster, records) = Cluster::open(tee, vault, launch).await?;
         let keeper = Self { cluster, owners: launch.owners.clone(), records: records.into(), apps: RwLock::default() };
         let decoded = keeper.publish(&mut *keeper.records.lock().await);
         decoded.map_err(|cause| Halt::Misconfigured(cause.to_string()))?;

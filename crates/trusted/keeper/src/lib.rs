@@ -7,6 +7,7 @@ mod app;
 mod authority;
 mod cluster;
 mod keeper;
+mod platform;
 
 pub use app::App;
 pub use authority::Authority;

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cloister_crypto::{Writer, WriterId};
 use cloister_link::Host;
 use cloister_wire::api::{Cause, Problem};
+use cloister_wire::attestation::{Endorsements, Evidence};
 use cloister_wire::host::{Fault, Halt, Reply, Request};
+use cloister_wire::limits;
 
 /// Why stored data could not be written or read.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -72,6 +74,13 @@ impl Vault {
     pub fn tampered(&self, what: impl ToString, how: impl ToString) -> StoreError {
         self.refusals.fetch_add(1, Ordering::Relaxed);
         StoreError::Tampered { what: what.to_string(), how: how.to_string() }
+    }
+
+    /// What the host offers as collateral for `evidence`, within the size that a verifier accepts.
+    pub async fn endorse(&self, evidence: Evidence) -> Result<Endorsements, Fault> {
+        let Reply::Endorsements(parts) = self.host.endorse(evidence).await? else { return Err(Fault::Unavailable) };
+        let bytes: usize = parts.iter().map(|(name, bytes)| name.len() + bytes.len()).sum();
+        if bytes as u64 > limits::EVIDENCE / 2 { Err(Fault::Unavailable) } else { Ok(parts) }
     }
 
     /// Sends a request, and picks from the answer the one kind that fits it.

@@ -5,10 +5,19 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
+use cloister_crypto::random;
 use cloister_wire::Format;
 use cloister_wire::host::Halt;
 use cloister_wire::roster::Roster;
 use tempfile::NamedTempFile;
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct SimKey(Bytes);
+
+impl Format for SimKey {
+    const NAME: &'static str = "sim sealing key";
+}
 
 /// A data folder that this process alone uses.
 pub struct DataFolder {
@@ -54,6 +63,17 @@ impl DataFolder {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(Halt::Failed(format!("cannot read {}: {cause}", path.display()))),
         }
+    }
+
+    /// On `sim`, the key that hardware would hold. It is durable before anything is sealed under it.
+    pub(crate) fn sim_key(&self) -> Result<Bytes, Halt> {
+        let path = self.path.join("sim-sealing.key");
+        let failed = |cause| Halt::Failed(format!("cannot use {}: {cause}", path.display()));
+        if !path.try_exists().map_err(failed)? {
+            write_durably(&self.path, &path, &SimKey(random::<32>().to_vec().into()).encode()).map_err(failed)?;
+        }
+        let key = SimKey::decode(&fs::read(&path).map_err(failed)?);
+        Ok(key.map_err(|cause| Halt::Untrusted(format!("{}: {cause}", path.display())))?.0)
     }
 
     pub(crate) fn save_roster(&self, roster: &Roster) -> Result<(), Halt> {

@@ -5,14 +5,24 @@
 //! Internal to Cloister: this crate's interface changes without notice.
 #![forbid(unsafe_code)]
 
+mod collateral;
+mod doctor;
 mod embedded;
 mod folder;
+mod launch;
 mod metrics;
 mod node;
+mod qemu;
+mod relay;
+mod settings;
 mod store;
 
+pub use collateral::Collateral;
+pub use doctor::{Need, needs};
 pub use embedded::Embedded;
 pub use folder::DataFolder;
 pub use metrics::serve_metrics;
-pub use node::{Monitor, Node, Settings};
+pub use node::{Monitor, Node};
+pub use qemu::Vm;
+pub use settings::{Launcher, Settings};
 pub use store::Store;

@@ -7,9 +7,9 @@ use cloister_verify::Refusal;
 use cloister_wire::Origin;
 use serde_json::json;
 
-use super::trust::Trust;
+use super::trust::{Trust, describe, with_facts};
 use crate::Context;
-use crate::output::{describe, facts};
+use crate::output::facts;
 
 const NO_WITNESSES: &str = "none: a restart from an old disk, or a clone of the node, goes unnoticed";
 
@@ -25,7 +25,7 @@ pub struct Arguments {
 }
 
 pub async fn attest(context: &Context, Arguments { url, trust, ca_out }: Arguments) -> Result<()> {
-    let (home, policy) = (Home::locate()?, trust.policy());
+    let (home, policy) = (Home::locate()?, trust.policy()?);
     let (cluster, node) = cloister_client::attest(&url, &policy).await?;
 
     // Without a name, a cluster keeps the one that it was saved under, or else takes its address.
@@ -51,8 +51,8 @@ pub async fn attest(context: &Context, Arguments { url, trust, ca_out }: Argumen
     let text = facts(
         format!("{url} is a Cloister cluster, and is now your current one."),
         &[
-            ("platform", &describe(node.platform)),
-            ("measurement", &node.measurement),
+            ("platform", &describe(&node.facts)),
+            ("measurement", &node.facts.measurement),
             ("cluster id", &cluster.id),
             ("made for", &roster.owner.map_or("any owner whom its operator admits".into(), |key| key.to_string())),
             ("witnesses", &if witnesses == 0 { NO_WITNESSES.into() } else { witnesses.to_string() }),
@@ -60,8 +60,7 @@ pub async fn attest(context: &Context, Arguments { url, trust, ca_out }: Argumen
         ],
     );
     let json = json!({
-        "url": url, "name": name, "cluster_id": cluster.id, "platform": node.platform,
-        "measurement": node.measurement, "owner": roster.owner, "witnesses": witnesses,
+        "url": url, "name": name, "cluster_id": cluster.id, "owner": roster.owner, "witnesses": witnesses,
     });
-    context.output.report(&json, text)
+    context.output.report(&with_facts(&node.facts, json), text)
 }

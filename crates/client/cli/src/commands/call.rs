@@ -83,7 +83,8 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
         let id = id.ok_or_else(|| Error::trust("the node gave no receipt"))?;
         // The upload can outlast the answer. It is over once the receipt exists.
         let receipt = connection.receipt(&target.app, id).await?;
-        let expected = Expected { owner, input: sent.lock().take(), output: output.filter(|_| delivered.is_ok()) };
+        let expected =
+            Expected { owner, input: sent.lock().take(), output: output.filter(|_| delivered.is_ok()), at: None };
         check_receipt(&connection.cluster().policy, &receipt, (&target, app, id), expected)?;
         cloister_client::write_whole(&path, &receipt.encode())?;
     }

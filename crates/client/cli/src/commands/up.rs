@@ -1,19 +1,22 @@
 //! `cloister up`.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
 
-use cloister_client::project::{parse_size, parse_time};
+use bytes::Bytes;
+use cloister_client::project::{parse_size, parse_time, read_file};
 use cloister_client::{Error, Result};
 use cloister_crypto::PublicKey;
-use cloister_host::{Settings, serve_metrics};
-use cloister_wire::limits;
-use cloister_wire::roster::Platform;
+use cloister_host::{Launcher, Settings, Vm, needs, serve_metrics};
+use cloister_link::net::Door;
+use cloister_wire::roster::{Platform, Release};
+use cloister_wire::{Format, Signed, limits};
 use tokio::net::TcpListener;
 
 use crate::local::{self, halted};
-use crate::output::{line, note};
+use crate::output::{line, note, spinner};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,6 +29,27 @@ pub struct Arguments {
     /// Where the node accepts calls. Port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443", value_parser = local::parse_address)]
     listen: SocketAddr,
+    /// Launch the measured image in this folder: under QEMU, or for `sgx` under Gramine
+    #[arg(long, value_name = "DIR")]
+    image: Option<PathBuf>,
+    /// The VM's firmware, for `snp` and `tdx`
+    #[arg(long, value_name = "OVMF", requires = "image")]
+    firmware: Option<PathBuf>,
+    /// The VM's processors
+    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    cpus: u32,
+    /// The VM's memory
+    #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = parse_size)]
+    vm_memory: u64,
+    /// Serve a node that runs already: IP:7000 for a rented VM, or vsock:CID for a Nitro enclave
+    #[arg(long, value_name = "ADDR", conflicts_with = "image")]
+    node: Option<Door>,
+    /// Fetch collateral from this mirror, and not from Intel or AMD
+    #[arg(long, value_name = "URL")]
+    collateral: Option<String>,
+    /// Show callers this signed release, from `cloister sign-release`
+    #[arg(long, value_name = "FILE")]
+    release: Option<PathBuf>,
     /// Make a new cluster for this one owner
     #[arg(long, value_name = "KEY")]
     owner: Option<PublicKey>,
@@ -38,7 +62,7 @@ pub struct Arguments {
     /// Where the host serves /healthz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = local::parse_address)]
     metrics: SocketAddr,
-    /// Memory for all calls together [default: three quarters of the machine's]
+    /// Memory for all apps together [default: three quarters of what the node has]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
     /// Time for compiling one component [default: 90s]
@@ -51,7 +75,9 @@ pub struct Arguments {
 
 pub async fn up(arguments: Arguments) -> Result<()> {
     let settings = Settings {
-        program: local::node_program()?,
+        launcher: launcher(&arguments)?,
+        mirror: arguments.collateral,
+        release: arguments.release.as_deref().map(read_release).transpose()?,
         platform: arguments.tee,
         listen: arguments.listen,
         public_ip: arguments.public_ip,
@@ -63,8 +89,13 @@ pub async fn up(arguments: Arguments) -> Result<()> {
     };
     let unusable = |cause| Error::usage(format!("cannot serve metrics at {}: {cause}", arguments.metrics));
     let metrics = TcpListener::bind(arguments.metrics).await.map_err(unusable)?;
-    let stop = local::stop_signal()?;
-    let node = local::start(&arguments.data, &settings).await?;
+    let mut stop = pin!(local::stop_signal()?);
+    let waiting = spinner("Waiting for the node");
+    let node = tokio::select! {
+        node = local::start(&arguments.data, &settings) => node?,
+        () = &mut stop => return Ok(()),
+    };
+    waiting.finish_and_clear();
 
     if settings.platform == Platform::Sim {
         note("warning: `sim` protects nothing: whoever controls this machine can read and change all that runs on it");
@@ -76,4 +107,36 @@ pub async fn up(arguments: Arguments) -> Result<()> {
     tokio::spawn(serve_metrics(metrics, node.monitor()));
     line(format!("ready https://{}", node.address()))?;
     node.run_until(stop).await.map_err(halted)
+}
+
+fn launcher(arguments: &Arguments) -> Result<Launcher> {
+    let platform = arguments.tee;
+    if let Some(door) = &arguments.node {
+        return Ok(Launcher::Attach(door.clone()));
+    }
+    let missing: Vec<_> =
+        needs(platform, Path::new("/")).into_iter().filter(|need| !need.found).map(|need| need.what).collect();
+    if !missing.is_empty() {
+        let absent = format!("this machine does not offer `{platform}`; it lacks: {}", missing.join("; "));
+        return Err(
+            Error::usage(absent).help("`cloister doctor` shows each platform, and --node serves a node elsewhere")
+        );
+    }
+    match (platform, arguments.image.clone()) {
+        (Platform::Nitro, _) => Err(Error::usage("start the enclave with nitro-cli, and pass --node vsock:CID")),
+        (Platform::Sim, None) => local::node_program().map(Launcher::Process),
+        (_, None) => Err(Error::usage(format!("`{platform}` needs --image")).help("`cargo xtask image` builds one")),
+        (Platform::Sgx, Some(folder)) => Ok(Launcher::Gramine(folder)),
+        (_, Some(image)) => {
+            let Arguments { firmware, cpus, vm_memory, .. } = arguments;
+            Ok(Launcher::Vm(Vm { image, firmware: firmware.clone(), cpus: *cpus, memory: *vm_memory }))
+        }
+    }
+}
+
+/// A damaged one would make every caller refuse the node.
+fn read_release(path: &Path) -> Result<Bytes> {
+    let bytes = read_file(path, limits::EVIDENCE / 4)?;
+    let release = Signed::<Release>::decode_canonical(&bytes).map_err(|cause| Error::file(path, cause))?;
+    release.verify().map(|_| bytes.into()).map_err(|cause| Error::file(path, cause))
 }

@@ -4,19 +4,19 @@ mod component;
 mod files;
 mod package;
 mod settings;
-mod table;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cloister_wire::Label;
 use cloister_wire::manifest::{Access, Artifact, Function};
-use cloister_wire::{Label, limits};
 pub use files::read_file;
 pub use package::Package;
 pub use settings::{parse_size, parse_time};
 
+use crate::table::read_text;
 use crate::{Error, Result};
 
 /// The name of an app's manifest.
@@ -64,10 +64,8 @@ impl Project {
     /// Reads the manifest in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(MANIFEST);
-        let text = String::from_utf8(read_file(&path, limits::MANIFEST)?);
-        let text = text.map_err(|_| Error::file(&path, "it is not text in UTF-8").help("save it as UTF-8"))?;
-        // A line end inside a multi-line string would otherwise change the app's version.
-        settings::parse(path, &text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        let text = read_text(&path)?;
+        settings::parse(path, &text)
     }
 
     /// An app with one function, `main`, and the bucket `default`.

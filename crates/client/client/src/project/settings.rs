@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use cloister_wire::limits;
 use cloister_wire::manifest::{Access, check_secret_name};
 
-use super::table::{Document, Entry};
 use super::{Project, Source};
+use crate::table::{Document, Entry};
 use crate::{Error, Result};
 
 const APP_KEYS: &[&str] = &["name", "access", "function"];

@@ -72,13 +72,14 @@ async fn attest(connection: &Connection, body: Incoming) -> Answer {
     let host = ServerName::try_from(host).map_err(|cause| bad(&cause))?;
 
     let busy = || Cause::Unavailable.because("the node cannot make evidence at present");
-    let _turn = connection.gateway.attestations.try_acquire().map_err(|_| busy())?;
-    let (keeper, binding) = (connection.gateway.keeper.clone(), connection.binding);
-    let attestation = tokio::task::spawn_blocking(move || {
-        let ca = keeper.cluster().authority().certificate_for(&host).ok()?.to_vec().into();
-        keeper.cluster().attest(Subject::Session { nonce, binding, ca }).ok()
-    });
-    Ok(typed(BINARY, attestation.await.ok().flatten().ok_or_else(busy)?.encode()))
+    let turn = connection.gateway.attestations.clone().try_acquire_owned().map_err(|_| busy())?;
+    let (cluster, binding) = (connection.gateway.keeper.cluster(), connection.binding);
+    let ca = cluster.authority().certificate_for(&host).map_err(|cause| bad(&cause))?.to_vec().into();
+    // In a task of its own, so that a caller who leaves does not free its turn while the hardware still works.
+    let keeper = connection.gateway.keeper.clone();
+    let attestation =
+        tokio::spawn(async move { (keeper.cluster().attest(Subject::Session { nonce, binding, ca }).await, turn).0 });
+    Ok(typed(BINARY, attestation.await.ok().and_then(Result::ok).ok_or_else(busy)?.encode()))
 }
 
 fn json(value: &impl serde::Serialize) -> Answer {

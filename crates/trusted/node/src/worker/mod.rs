@@ -18,6 +18,7 @@ use cloister_keeper::{App, Keeper};
 use cloister_runtime::{Budget, CompileLimits, Memory, Runtime};
 use cloister_state::Vault;
 use cloister_wire::host::{Counters, Halt, Launch};
+use cloister_wire::roster::Platform;
 use cloister_wire::{AppId, Label, limits};
 use parking_lot::RwLock;
 pub use receipts::Draft;
@@ -28,6 +29,7 @@ use tenant::Tenant;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+const NEW_EVIDENCE: Duration = Duration::from_secs(3600);
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
 /// How long a stopping node gives callers to fetch the receipts of its last calls.
 const RECEIPT_GRACE: Duration = Duration::from_secs(1);
@@ -49,12 +51,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(keeper: Arc<Keeper>, vault: Vault, launch: &Launch) -> Result<Arc<Self>, Halt> {
+    pub async fn start(keeper: Arc<Keeper>, vault: Vault, launch: &Launch) -> Result<Arc<Self>, Halt> {
         let compile_limits =
             CompileLimits { time: Duration::from_millis(launch.compile_ms), memory: launch.compile_memory };
-        let notary = Notary::new(keeper.cluster(), vault.writer_id());
+        let notary = Notary::new(keeper.cluster(), vault.writer_id()).await;
+        let machine = rustix::system::sysinfo();
+        let bytes = launch.memory.unwrap_or(machine.totalram * u64::from(machine.mem_unit) / 4 * 3);
+        let memory = if launch.platform == Platform::Sgx { Memory::Copied } else { Memory::Mapped };
         let worker = Arc::new(Self {
-            runtime: Runtime::new(launch.memory, Memory::Mapped, compile_limits).map_err(Halt::Failed)?,
+            runtime: Runtime::new(bytes, memory, compile_limits).map_err(Halt::Failed)?,
             notary: notary.map_err(|cause| Halt::Failed(format!("cannot get evidence for receipts: {cause}")))?,
             keeper,
             vault,
@@ -67,6 +72,7 @@ impl Worker {
             changing: Shared::default(),
         });
         tokio::spawn(worker.clone().keep_house());
+        tokio::spawn(worker.clone().keep_evidence_fresh());
         Ok(worker)
     }
 
@@ -102,6 +108,14 @@ impl Worker {
         loop {
             sleep(HOUSEKEEPING).await;
             self.all_releases().iter().for_each(|release| release.tenant.receipts.expire());
+        }
+    }
+
+    /// A receipt is judged as of its collateral's date, which should stay close to the call's.
+    async fn keep_evidence_fresh(self: Arc<Self>) {
+        loop {
+            sleep(NEW_EVIDENCE).await;
+            self.notary.renew(self.keeper.cluster()).await;
         }
     }
 

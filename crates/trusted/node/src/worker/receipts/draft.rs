@@ -1,5 +1,6 @@
 //! Gathers the claims of one call.
 
+use std::array::from_fn;
 use std::sync::Arc;
 
 use cloister_crypto::{Digest, Hasher, merkle, random};
@@ -24,7 +25,8 @@ impl Book {
         method: &Method,
         uri: &Uri,
     ) -> Arc<Draft> {
-        let (call, salt) = (CallId(random()), Salt(random()));
+        let drawn: [u8; 48] = random();
+        let (call, salt) = (CallId(from_fn(|at| drawn[at])), Salt(from_fn(|at| drawn[16 + at])));
         let path = uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
         let unseen = Stream { bytes: 0, whole: false, commitment: Digest([0; 32]) };
         let claims = Claims {
@@ -43,7 +45,7 @@ impl Book {
             usage: Usage::default(),
             time_ms: 0,
         };
-        self.pages.lock().index.insert(call, None);
+        self.pages.lock().running.insert(call);
         Arc::new(Draft { book: self.clone(), call, opening: Opening { salt, path }, claims: claims.into() })
     }
 }

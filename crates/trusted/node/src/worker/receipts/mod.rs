@@ -5,7 +5,7 @@
 
 mod draft;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -28,16 +28,25 @@ const OVERHEAD: usize = 256;
 /// This run's key for receipts, and the evidence for it.
 pub(super) struct Notary {
     key: SigningKey,
-    attestation: Attestation,
+    subject: Subject,
+    attestation: Mutex<Attestation>,
     /// Bytes of receipts that all apps hold.
     held: AtomicUsize,
 }
 
 impl Notary {
-    pub fn new(cluster: &Cluster, node: WriterId) -> io::Result<Arc<Self>> {
+    pub async fn new(cluster: &Cluster, node: WriterId) -> io::Result<Arc<Self>> {
         let key = SigningKey::from_seed(&SecretKey::generate());
-        let attestation = cluster.attest(Subject::Receipts { key: key.public(), node })?;
-        Ok(Arc::new(Self { key, attestation, held: 0.into() }))
+        let subject = Subject::Receipts { key: key.public(), node };
+        let attestation = cluster.attest(subject.clone()).await?.into();
+        Ok(Arc::new(Self { key, subject, attestation, held: 0.into() }))
+    }
+
+    /// If no new evidence is to be had, the old stays.
+    pub async fn renew(&self, cluster: &Cluster) {
+        if let Ok(attestation) = cluster.attest(self.subject.clone()).await {
+            *self.attestation.lock() = attestation;
+        }
     }
 }
 
@@ -50,11 +59,9 @@ pub struct Book {
 
 #[derive(Default)]
 struct Pages {
-    /// The number of each call's batch, and its place there; `None` while the call runs.
-    index: HashMap<CallId, Option<(u64, usize)>>,
-    /// The oldest first. `open` follows them, and has the next number.
+    running: HashSet<CallId>,
+    /// The oldest first. `open` follows them.
     signed: VecDeque<SignedBatch>,
-    first: u64,
     open: Vec<Issued>,
     bytes: usize,
     last_unfetched: Option<(CallId, Instant)>,
@@ -75,9 +82,15 @@ impl Issued {
 
 struct SignedBatch {
     calls: Vec<Issued>,
+    /// The start of each call's id. Searching these costs less than keeping an index for every call.
+    tags: Vec<u32>,
     tree: merkle::Tree,
     signature: Signature,
     time: Instant,
+}
+
+fn tag(CallId([a, b, c, d, ..]): CallId) -> u32 {
+    u32::from_le_bytes([a, b, c, d])
 }
 
 fn batch_of(tree: &merkle::Tree, calls: &[Issued]) -> Batch {
@@ -91,8 +104,7 @@ impl Book {
 
     fn issue(&self, issued: Issued) {
         let mut pages = self.pages.lock();
-        let place = (pages.first + pages.signed.len() as u64, pages.open.len());
-        pages.index.insert(issued.call, Some(place));
+        pages.running.remove(&issued.call);
         pages.last_unfetched = Some((issued.call, Instant::now()));
         pages.bytes += issued.cost();
         let crowded = self.notary.held.fetch_add(issued.cost(), Relaxed) > limits::NODE_RECEIPTS;
@@ -107,20 +119,18 @@ impl Book {
     }
 
     fn sign(&self, pages: &mut Pages) {
-        let calls = std::mem::take(&mut pages.open);
+        let calls: Vec<_> = pages.open.drain(..).collect();
         let tree = merkle::Tree::new(calls.iter().map(|issued| issued.leaf).collect());
         let signature = batch_of(&tree, &calls).sign(&self.notary.key);
-        pages.signed.push_back(SignedBatch { calls, tree, signature, time: Instant::now() });
+        let tags = calls.iter().map(|issued| tag(issued.call)).collect();
+        pages.signed.push_back(SignedBatch { calls, tags, tree, signature, time: Instant::now() });
     }
 
     fn forget_while(&self, pages: &mut Pages, due: impl Fn(&Pages, &SignedBatch) -> bool) {
         while pages.signed.front().is_some_and(|oldest| due(pages, oldest)) {
-            pages.first += 1;
-            for issued in pages.signed.pop_front().into_iter().flat_map(|oldest| oldest.calls) {
-                pages.index.remove(&issued.call);
-                pages.bytes -= issued.cost();
-                self.notary.held.fetch_sub(issued.cost(), Relaxed);
-            }
+            let freed: usize = pages.signed.pop_front().iter().flat_map(|oldest| &oldest.calls).map(Issued::cost).sum();
+            pages.bytes -= freed;
+            self.notary.held.fetch_sub(freed, Relaxed);
         }
     }
 
@@ -136,8 +146,7 @@ impl Book {
     /// Whether a caller may be about to ask for a receipt of the last `period`.
     pub(super) fn awaits_fetch(&self, period: Duration) -> bool {
         let pages = self.pages.lock();
-        pages.last_unfetched.is_some_and(|(_, time)| time.elapsed() < period)
-            || pages.index.values().any(Option::is_none)
+        pages.last_unfetched.is_some_and(|(_, time)| time.elapsed() < period) || !pages.running.is_empty()
     }
 
     /// The receipt of a call, after a bounded wait for the call to end.
@@ -161,16 +170,19 @@ impl Book {
     /// `Some(None)` while the call runs.
     fn find(&self, call: CallId) -> Option<Option<Receipt>> {
         let mut pages = self.pages.lock();
-        let Some((number, index)) = *pages.index.get(&call)? else { return Some(None) };
-        let number = (number - pages.first) as usize;
-        if number == pages.signed.len() {
+        if pages.running.contains(&call) {
+            return Some(None);
+        }
+        if pages.open.iter().any(|issued| issued.call == call) {
             self.sign(&mut pages);
         }
         pages.last_unfetched.take_if(|(last, _)| *last == call);
-        let SignedBatch { calls, tree, signature, .. } = pages.signed.get(number)?;
+        let mut likely = pages.signed.iter().rev().filter(|batch| batch.tags.contains(&tag(call)));
+        let (SignedBatch { calls, tree, signature, .. }, index) =
+            likely.find_map(|batch| Some((batch, batch.calls.iter().position(|issued| issued.call == call)?)))?;
         let issued = calls.get(index)?;
         let inclusion = Inclusion {
-            attestation: self.notary.attestation.clone(),
+            attestation: self.notary.attestation.lock().clone(),
             claims: issued.claims.clone(),
             index: index as u32,
             path: tree.path(index),

@@ -1,4 +1,4 @@
-//! `cloister verify`.
+//! `cloister verify receipt`.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -6,23 +6,20 @@ use std::path::{Path, PathBuf};
 use cloister_client::project::read_file;
 use cloister_client::{Error, Result, write_whole};
 use cloister_crypto::{Hasher, PublicKey};
+use cloister_host::Collateral;
 use cloister_verify::{Expected, VerifiedReceipt};
-use cloister_wire::limits;
+use cloister_wire::attestation::Evidence;
 use cloister_wire::receipt::{Outcome, Receipt, Stream};
+use cloister_wire::roster::Platform;
+use cloister_wire::{limits, unix_millis};
 use serde_json::json;
 
-use super::trust::Trust;
+use super::trust::{Trust, describe, judged_at, with_facts};
 use crate::Context;
-use crate::output::{describe, facts, progress, timestamp};
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Check a receipt, with no network and no saved cluster
-    Receipt(ReceiptArguments),
-}
+use crate::output::{facts, note, progress, timestamp};
 
 #[derive(clap::Args)]
-pub struct ReceiptArguments {
+pub struct Arguments {
     /// The receipt
     file: PathBuf,
     /// Demand that this was the request's body
@@ -39,20 +36,31 @@ pub struct ReceiptArguments {
     /// Write a copy that proves the call and its cost, and confirms no guess at its path or bodies
     #[arg(long, value_name = "FILE")]
     redact: Option<PathBuf>,
+    /// Judge its hardware by today's collateral, which is fetched, and not by that of its own day
+    #[arg(long)]
+    recheck: bool,
+    /// Fetch that collateral from this mirror, and not from the vendor
+    #[arg(long, value_name = "URL", requires = "recheck")]
+    collateral: Option<String>,
 }
 
-pub fn verify(context: &Context, Command::Receipt(arguments): Command) -> Result<()> {
-    let ReceiptArguments { file, input, output, owner, trust, redact } = arguments;
+pub fn verify(context: &Context, arguments: Arguments) -> Result<()> {
+    let Arguments { file, input, output, owner, trust, redact, recheck, collateral } = arguments;
     let bytes = read_file(&file, limits::EVIDENCE)?;
     let checked = [input.is_some(), output.is_some()];
-    let expected = Expected {
+    let mut expected = Expected {
+        at: None,
         owner,
         input: input.as_deref().map(hash).transpose()?,
         output: output.as_deref().map(hash).transpose()?,
     };
     // An altered receipt cannot be told from a file that never was one, so both are failures of trust.
     let mut receipt = Receipt::decode(&bytes).map_err(|cause| Error::trust(format!("{}: {cause}", file.display())))?;
-    let verified = trust.policy().verify_receipt(&receipt, expected)?;
+    let (policy, mut judged) = (trust.policy()?, receipt.clone());
+    if recheck {
+        expected.at = renew_collateral(&mut judged.inclusion.attestation.evidence, collateral.as_deref())?;
+    }
+    let verified = policy.verify_receipt(&judged, expected)?;
     if let Some(path) = redact {
         receipt.inclusion.opening = None;
         write_whole(&path, &receipt.encode())?;
@@ -60,10 +68,23 @@ pub fn verify(context: &Context, Command::Receipt(arguments): Command) -> Result
 
     let VerifiedReceipt { node, run, app, claims, path, .. } = &verified;
     let json = json!({
-        "platform": node.platform, "measurement": node.measurement, "cluster_id": node.cluster, "node": run,
+        "cluster_id": node.cluster, "node": run,
         "app_id": app, "path": path, "input_checked": checked[0], "output_checked": checked[1], "claims": claims,
     });
-    context.output.report(&json, in_words(&verified, checked))
+    context.output.report(&with_facts(&node.facts, json), in_words(&verified, checked))
+}
+
+/// Gives the time at which to judge the evidence now.
+fn renew_collateral(evidence: &mut Evidence, mirror: Option<&str>) -> Result<Option<u64>> {
+    let cache = tempfile::tempdir().map_err(Error::failed)?;
+    let today = Collateral::new(cache.path().into(), mirror).fetch(evidence);
+    let today = today.map_err(|cause| Error::failed(format!("cannot get today's collateral: {cause}")))?;
+    if today.is_empty() {
+        note(format!("warning: `{}` has no collateral to check again", evidence.platform));
+        return Ok(None);
+    }
+    evidence.endorsements.extend(today);
+    Ok(Some(unix_millis() / 1000))
 }
 
 fn hash(path: &Path) -> Result<Hasher> {
@@ -91,8 +112,12 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
     facts(
         "The receipt is valid.",
         &[
-            ("platform", &describe(node.platform)),
-            ("measurement", &node.measurement),
+            ("platform", &describe(&node.facts)),
+            ("measurement", &node.facts.measurement),
+            (
+                "collateral of",
+                &if node.facts.platform == Platform::Sim { "none".into() } else { judged_at(&node.facts) },
+            ),
             ("cluster id", &node.cluster),
             ("function", &format!("{}/{}", claims.app, claims.function)),
             ("owner", &claims.owner),

@@ -5,9 +5,18 @@ use std::ops::Range;
 use std::path::Path;
 use std::str::FromStr;
 
+use cloister_wire::limits;
 use toml::de::{DeTable, DeValue};
 
+use crate::project::read_file;
 use crate::{Error, Result};
+
+/// A line end inside a string of several lines would otherwise change its value.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = String::from_utf8(read_file(path, limits::MANIFEST)?);
+    let text = text.map_err(|_| Error::file(path, "it is not text in UTF-8").help("save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
 
 /// A file's name and text.
 #[derive(Clone, Copy)]
@@ -66,19 +75,24 @@ impl<'a> Entry<'a> {
         self.value.as_str().ok_or_else(|| self.mistyped("text in quotes"))
     }
 
-    /// Text, or a number or truth value as it was written.
+    /// Text, or a number, date or truth value as it was written.
     pub fn scalar(&self) -> Result<String> {
         match self.value {
             DeValue::Integer(number) => Ok(number.to_string()),
             DeValue::Float(number) => Ok(number.to_string()),
+            DeValue::Datetime(date) => Ok(date.to_string()),
             DeValue::Boolean(truth) => Ok(truth.to_string()),
             _ => self.text().map(str::to_owned),
         }
     }
 
-    pub fn count(&self) -> Result<u32> {
+    pub fn integer(&self) -> Result<i64> {
         let number = self.value.as_integer().ok_or_else(|| self.mistyped("a whole number"))?;
-        let count = u32::from_str_radix(number.as_str(), number.radix()).ok().filter(|count| *count > 0);
+        i64::from_str_radix(number.as_str(), number.radix()).map_err(|cause| self.error(cause))
+    }
+
+    pub fn count(&self) -> Result<u32> {
+        let count = u32::try_from(self.integer()?).ok().filter(|count| *count > 0);
         count.ok_or_else(|| self.error(format!("it must be between 1 and {}", u32::MAX)))
     }
 

@@ -1,0 +1,145 @@
+//! A trust policy as a file that callers share.
+
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use cloister_verify::{Grace, Policy, Product, SnpTcb};
+use cloister_wire::roster::{Measurement, Platform};
+
+use crate::table::{Document, Entry, read_text};
+use crate::{Error, Result};
+
+const KEYS: &[&str] = &["format", "cluster", "release_keys", "revoked", "allow_tcb", "node", "grace", "snp_lowest"];
+
+/// Reads a policy. `sim` and debug mode are allowed only by a flag, never by a file from somebody else.
+pub fn read_policy(path: &Path) -> Result<Policy> {
+    let text = read_text(path)?;
+    let document = Document { path, text: &text };
+    let (table, mut policy, mut has_format) = (document.parse()?, Policy::default(), false);
+    for entry in document.entries(&table) {
+        match entry.key {
+            "format" if entry.count()? == 1 => has_format = true,
+            "format" => return Err(entry.error(format!("this release cannot read format {}", entry.count()?))),
+            "cluster" => policy.cluster = Some(entry.parsed()?),
+            "release_keys" => policy.release_keys = entry.list(Entry::parsed)?,
+            "revoked" => policy.revoked = entry.list(Entry::parsed)?,
+            "allow_tcb" => policy.allow_tcb = entry.list(Entry::parsed)?,
+            "node" => policy.measurements = entry.list(node)?,
+            "grace" => policy.grace = entry.list(grace)?,
+            "snp_lowest" => policy.snp_lowest = entry.table()?.iter().map(lowest).collect::<Result<_>>()?,
+            _ => return Err(entry.unknown(KEYS)),
+        }
+    }
+    if !has_format {
+        return Err(Error::file(path, "it is no trust policy").help("a policy starts with format = 1"));
+    }
+    Ok(policy)
+}
+
+fn node(section: &Entry) -> Result<Measurement> {
+    let (mut platform, mut measurement) = (None, None);
+    for entry in section.table()? {
+        match entry.key {
+            "name" => drop(entry.text()?),
+            "platform" => platform = Some(entry.parsed::<Platform>()?),
+            "measurement" => measurement = Some(entry.parsed::<Measurement>()?),
+            _ => return Err(entry.unknown(&["name", "platform", "measurement"])),
+        }
+    }
+    let (platform, measurement) =
+        platform.zip(measurement).ok_or_else(|| section.error("it needs a `platform` and a `measurement`"))?;
+    match (platform, measurement.0.len()) {
+        (Platform::Sim | Platform::Sgx, 32) | (Platform::Nitro | Platform::Snp | Platform::Tdx, 48) => Ok(measurement),
+        (Platform::Snp | Platform::Tdx, 144) | (Platform::Tdx, 240) => Ok(measurement),
+        (_, bytes) => Err(section.error(format!("no measurement of `{platform}` has {} digits", 2 * bytes))),
+    }
+}
+
+fn grace(section: &Entry) -> Result<Grace> {
+    let (mut platform, mut status, mut advisories, mut until) = (None, None, None, None);
+    for entry in section.table()? {
+        match entry.key {
+            "platform" => platform = Some(entry.parsed()?),
+            "status" => status = Some(entry.parsed()?),
+            "advisories" => advisories = Some(entry.list(|advisory| Ok(advisory.text()?.to_uppercase()))?),
+            "until" => until = Some(entry.with(parse_date)?),
+            _ => return Err(entry.unknown(&["platform", "status", "advisories", "until"])),
+        }
+    }
+    let (status, until) = status.zip(until).ok_or_else(|| section.error("it needs a `status`, and a date `until`"))?;
+    Ok(Grace { platform, status, advisories, until })
+}
+
+fn lowest(section: &Entry) -> Result<(Product, SnpTcb)> {
+    let product = Product::ALL.into_iter().find(|product| format!("{product:?}").eq_ignore_ascii_case(section.key));
+    let (product, mut levels) =
+        (product.ok_or_else(|| section.unknown(&["milan", "genoa", "turin"]))?, SnpTcb::default());
+    for entry in section.table()? {
+        let level = match entry.key {
+            "bootloader" => &mut levels.bootloader,
+            "tee" => &mut levels.tee,
+            "snp" => &mut levels.snp,
+            "microcode" => &mut levels.microcode,
+            "fmc" => &mut levels.fmc,
+            _ => return Err(entry.unknown(&["bootloader", "tee", "snp", "microcode", "fmc"])),
+        };
+        *level = entry.integer()?.try_into().map_err(|_| entry.error("it must be between 0 and 255"))?;
+    }
+    Ok((product, levels))
+}
+
+/// Reads a time of RFC 3339, or a date, which stands for its start in UTC. Gives seconds since 1970.
+pub fn parse_date(text: &str) -> Result<u64, String> {
+    let whole = if text.trim().len() == "2000-01-01".len() {
+        format!("{}T00:00:00Z", text.trim())
+    } else {
+        text.trim().to_uppercase()
+    };
+    let time = humantime::parse_rfc3339_weak(&whole).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    time.map(|time| time.as_secs())
+        .ok_or_else(|| format!("{text:?} is not a time in UTC, such as 2027-01-31 or 2027-01-31T12:00:00Z"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(edit: impl Fn(String) -> String) -> Result<Policy> {
+        let text = format!(
+            "format = 1\nallow_tcb = ['SWHardeningNeeded']\n[[node]]\nplatform = 'snp'\nmeasurement = '{}'\n\
+             [[grace]]\nstatus = 'OutOfDate'\nuntil = 1970-01-02\n[snp_lowest]\ngenoa = {{ microcode = 0x54, tee = 0 }}\n",
+            "ab".repeat(48)
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, edit(text)).unwrap();
+        read_policy(file.path())
+    }
+
+    #[test]
+    fn a_policy_reads_the_same_however_it_was_saved() {
+        let clean = read(|text| text).unwrap();
+        assert_eq!((clean.grace[0].until, clean.snp_lowest[&Product::Genoa].microcode), (86_400, 84));
+        let saved = read(|text| {
+            let text = text.replace("abab", "ABAB").replace("OutOfDate", "outofdate").replace("genoa", "Genoa");
+            format!("\u{feff}{}", text.replace("1970-01-02", "'1970-01-02t00:00:00z'").replace('\n', "\r\n"))
+        });
+        assert_eq!(format!("{:?}", saved.unwrap()), format!("{clean:?}"));
+    }
+
+    #[test]
+    fn a_bad_policy_is_refused_with_its_line() {
+        let cases = [
+            ("format = 1", "format = 2", "line 1: `format`: this release cannot read format 2"),
+            ("format = 1", "", "it is no trust policy"),
+            ("allow_tcb", "allow_sim", "line 2: unknown key `allow_sim`"),
+            ("SWHardeningNeeded", "Revoked", "line 2: `allow_tcb`: \"Revoked\" is none of"),
+            ("'snp'", "'sgx'", "no measurement of `sgx` has 96 digits"),
+            ("until = 1970-01-02", "", "it needs a `status`, and a date `until`"),
+            ("0x54", "256", "line 10: `microcode`: it must be between 0 and 255"),
+        ];
+        for (from, to, expected) in cases {
+            let error = read(|text| text.replace(from, to)).unwrap_err();
+            assert!(error.message.contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What an operator chooses.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cloister_crypto::PublicKey;
+use cloister_link::net::Door;
+use cloister_wire::host::{Halt, Launch, Owners};
+use cloister_wire::limits;
+use cloister_wire::roster::Platform;
+
+use crate::folder::DataFolder;
+use crate::qemu::Vm;
+
+/// How a node comes to run.
+#[derive(Clone)]
+pub enum Launcher {
+    /// As a child process, from this program.
+    Process(PathBuf),
+    /// In a virtual machine.
+    Vm(Vm),
+    /// In an enclave, from the signed manifest in this folder.
+    Gramine(PathBuf),
+    /// Something else has started it, and it waits here.
+    Attach(Door),
+}
+
+/// The settings of one node.
+#[derive(Clone)]
+pub struct Settings {
+    /// How it comes to run.
+    pub launcher: Launcher,
+    /// The platform.
+    pub platform: Platform,
+    /// Where it accepts connections.
+    pub listen: SocketAddr,
+    /// The address by which callers know it, if that is another.
+    pub public_ip: Option<IpAddr>,
+    /// The only owner of a new cluster.
+    pub owner: Option<PublicKey>,
+    /// The owners who may deploy. With none, anyone may on loopback, and nobody elsewhere.
+    pub admit: Vec<PublicKey>,
+    /// Bytes of memory for all apps together; by default three quarters of what the node has.
+    pub memory: Option<u64>,
+    /// Time for one compilation.
+    pub compile_time: Duration,
+    /// Bytes of memory for one compilation.
+    pub compile_memory: u64,
+    /// Where to get collateral, in place of the vendor's own service.
+    pub mirror: Option<String>,
+    /// The signed release that the node is part of.
+    pub release: Option<Bytes>,
+}
+
+impl Settings {
+    /// A `sim` node on a free port of loopback, with the default limits.
+    pub fn sim(program: PathBuf) -> Self {
+        Self {
+            launcher: Launcher::Process(program),
+            platform: Platform::Sim,
+            listen: ([127, 0, 0, 1], 0).into(),
+            public_ip: None,
+            owner: None,
+            admit: Vec::new(),
+            memory: None,
+            compile_time: limits::COMPILE_TIME,
+            compile_memory: limits::COMPILE_MEMORY,
+            mirror: None,
+            release: None,
+        }
+    }
+
+    /// What to tell the node that is to run on `folder`.
+    pub(crate) fn launch(&self, folder: &DataFolder) -> Result<Launch, Halt> {
+        let roster = folder.roster()?;
+        if roster.as_ref().is_some_and(|roster| self.owner.is_some() && roster.owner != self.owner) {
+            return Err(Halt::Misconfigured(
+                "this folder holds a cluster that was not made for that owner; `--owner` needs a new folder".into(),
+            ));
+        }
+        let open = self.admit.is_empty() && self.listen.ip().is_loopback();
+        Ok(Launch {
+            platform: self.platform,
+            sim_key: if self.platform == Platform::Sim { folder.sim_key()? } else { Bytes::new() },
+            roster,
+            owner: self.owner,
+            listen: self.listen,
+            // A node behind a relay does not see the address that callers dial.
+            public_ip: self.public_ip.or(Some(self.listen.ip()).filter(|ip| !ip.is_unspecified())),
+            owners: if open { Owners::Any } else { Owners::Only(self.admit.clone()) },
+            memory: self.memory,
+            compile_ms: self.compile_time.as_millis().try_into().unwrap_or(u64::MAX),
+            compile_memory: self.compile_memory,
+        })
+    }
+}
