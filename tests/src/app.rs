@@ -18,6 +18,15 @@ impl App {
         ))
     }
 
+    /// The app `app`, whose function runs scripts on the strong bucket `default` and the eventual bucket `loose`.
+    pub fn with_buckets(settings: &str) -> Self {
+        Self::new(
+            "app",
+            "buckets",
+            &format!("buckets = ['default', 'loose']\n{settings}\n[bucket.loose]\nconsistency = 'eventual'"),
+        )
+    }
+
     /// An app with this manifest.
     pub fn with_manifest(text: &str) -> Self {
         Self(TempDir::new().unwrap()).with_file("cloister.toml", text)

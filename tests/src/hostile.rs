@@ -38,7 +38,7 @@ impl Attack {
     pub const ALL: [Self; 6] = [Self::Flip, Self::Truncate, Self::Drop, Self::Reorder, Self::Replay, Self::Confuse];
 
     /// The lie to tell in place of `reply`, if this attack has one.
-    fn falsify(self, reply: &Reply, history: &[Sealed], rng: &mut Rng) -> Option<Reply> {
+    pub(crate) fn falsify(self, reply: &Reply, history: &[Sealed], rng: &mut Rng) -> Option<Reply> {
         let mut items = match reply {
             Reply::Blob(Some(blob)) => vec![blob.clone()],
             Reply::Blocks { blocks, .. } if !blocks.is_empty() => blocks.clone(),
@@ -79,13 +79,15 @@ type Liar = Box<dyn FnMut(&Request, Result<Reply, Fault>) -> Result<Reply, Fault
 struct Script {
     requests: Vec<Request>,
     liar: Option<Liar>,
+    refusal: Option<fn(&Request) -> Option<Fault>>,
 }
 
 struct Wrapper(Embedded, Arc<Mutex<Script>>);
 
 impl Store for Wrapper {
     async fn handle(&self, request: Request) -> Result<Reply, Fault> {
-        let honest = self.0.handle(request.clone()).await;
+        let refusal = self.1.lock().refusal.and_then(|refusal| refusal(&request));
+        let honest = if let Some(fault) = refusal { Err(fault) } else { self.0.handle(request.clone()).await };
         let mut script = self.1.lock();
         let told = if let Some(liar) = &mut script.liar { liar(&request, honest) } else { honest };
         script.requests.push(request);
@@ -118,14 +120,21 @@ impl Hostile {
     }
 
     fn on(data: TempDir, requests: Vec<Request>) -> Self {
-        Self { running: None, script: Arc::new(Script { requests, liar: None }.into()), data, network: Wiretap::new() }
+        Self {
+            running: None,
+            script: Arc::new(Script { requests, ..Script::default() }.into()),
+            data,
+            network: Wiretap::new(),
+        }
     }
 
     /// Starts the node.
     pub fn start(&mut self) -> Result<(), Halt> {
         let folder = DataFolder::open(self.data.path())?;
         let store = Wrapper(Embedded::open(&folder)?, self.script.clone());
-        let node = RUNTIME.block_on(Node::start(folder, store, &Settings::sim(program("cloister-node").into())))?;
+        // With so small a cache, a mebibyte of writes makes a checkpoint.
+        let settings = Settings { cache: 1 << 20, ..Settings::sim(program("cloister-node").into()) };
+        let node = RUNTIME.block_on(Node::start(folder, store, &settings))?;
         let ((stop, stopped), address, monitor) = (oneshot::channel(), node.address(), node.monitor());
         let ended = RUNTIME.spawn(node.run_until(async { _ = stopped.await }));
         self.network.lead_to(address);
@@ -175,6 +184,11 @@ impl Hostile {
     /// From now on, has `liar` decide each answer.
     pub fn lie(&self, liar: impl FnMut(&Request, Result<Reply, Fault>) -> Result<Reply, Fault> + Send + 'static) {
         self.script.lock().liar = Some(Box::new(liar));
+    }
+
+    /// From now on, does not carry out the requests for which `refusal` gives a fault.
+    pub fn refuse(&self, refusal: fn(&Request) -> Option<Fault>) {
+        self.script.lock().refusal = Some(refusal);
     }
 
     /// From now on, tells the truth.

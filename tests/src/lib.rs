@@ -8,6 +8,7 @@ mod app;
 pub mod hostile;
 pub mod network;
 mod server;
+pub mod simulation;
 pub mod stand_in;
 mod user;
 

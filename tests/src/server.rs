@@ -110,8 +110,13 @@ impl Up {
 
     /// Starts it again after it has ended. The owner attests the new address, and demands the same cluster.
     pub fn restart(&mut self) {
+        self.restart_with(&[]);
+    }
+
+    /// The same, with more flags.
+    pub fn restart_with(&mut self, flags: &[&str]) {
         let (name, cluster) = self.owner.home().cluster(None).unwrap();
-        self.server = Server::start(Self::command(&self.data, "127.0.0.1:0", &[]));
+        self.server = Server::start(Self::command(&self.data, "127.0.0.1:0", flags));
         let id = cluster.id.to_string();
         self.owner.ok(&["attest", &self.server.url, "--allow-sim", "--cluster", &name, "--cluster-id", &id]);
     }

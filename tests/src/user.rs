@@ -176,6 +176,12 @@ impl Caller {
         RUNTIME.block_on(self.start(path)).unwrap()
     }
 
+    /// Runs a script in an app of [`App::with_buckets`], and gives its answers.
+    #[track_caller]
+    pub fn script(&self, script: &str) -> String {
+        self.post("/app/main/2", script.to_owned()).expect(200)
+    }
+
     /// A POST.
     pub fn post(&self, path: &str, body: impl Into<Bytes>) -> Answer {
         RUNTIME.block_on(self.send(Request::post(path), body::full(body)))

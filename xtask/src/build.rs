@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::shell::{Run, cargo, command, repository};
 
 /// The workspaces that are built for WebAssembly.
-pub const GUESTS: [&str; 3] = ["tests/guests", "examples/photos", "templates/rust"];
+pub const GUESTS: [&str; 5] =
+    ["tests/guests", "examples/ledger", "examples/photos", "examples/training", "templates/rust"];
 
 pub fn metadata() -> Result<Value> {
     Ok(serde_json::from_str(&cargo(&["metadata", "--no-deps", "--format-version", "1"]).read()?)?)

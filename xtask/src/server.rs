@@ -22,6 +22,7 @@ pub struct Cluster {
     host: Option<Process>,
     program: PathBuf,
     folder: TempDir,
+    flags: Vec<String>,
     /// Where it serves. A restart keeps this.
     pub url: String,
 }
@@ -29,14 +30,21 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a `sim` node on a free port of loopback.
     pub fn start(program: PathBuf) -> Result<Self> {
-        let mut cluster = Self { host: None, program, folder: TempDir::new()?, url: "https://127.0.0.1:0".into() };
+        Self::start_with(program, &[])
+    }
+
+    /// The same, with more flags for `up`.
+    pub fn start_with(program: PathBuf, flags: &[&str]) -> Result<Self> {
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        let mut cluster =
+            Self { host: None, program, flags, folder: TempDir::new()?, url: "https://127.0.0.1:0".into() };
         cluster.resume()?;
         Ok(cluster)
     }
 
     pub fn resume(&mut self) -> Result<()> {
         let mut up = self.cloister(&["up", "--tee", "sim", "--listen", self.url.trim_start_matches("https://")]);
-        let mut host = Process(up.arg("--data").arg(self.data()).stdout(Stdio::piped()).spawn()?);
+        let mut host = Process(up.args(&self.flags).arg("--data").arg(self.data()).stdout(Stdio::piped()).spawn()?);
         let mut line = String::new();
         BufReader::new(host.0.stdout.as_mut().context("no output")?).read_line(&mut line)?;
         self.url = line.trim().strip_prefix("ready ").context("the node did not start")?.into();
@@ -59,7 +67,12 @@ impl Cluster {
 
     /// The host's folder.
     pub fn data(&self) -> PathBuf {
-        self.folder.path().join("host")
+        self.file("host")
+    }
+
+    /// A path beside it.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     /// A command of the owner's.

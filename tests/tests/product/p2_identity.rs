@@ -123,6 +123,8 @@ fn an_app_of_the_same_name_on_a_rolled_back_disk_gets_no_call() {
     thief.deploy(&App::new("app", "probe", ""));
     host.network.lead_to(earlier.address());
 
+    assert_has!(caller.fails(3, &["call", "app/main", "--data", "private"]), "rolled it back");
+    caller.ok(&["accept-loss", "app"]);
     assert_has!(caller.fails(3, &["call", "app/main", "--data", "private"]), "not the app that you pinned");
     User::of(&host.network.url()).fails(3, &["call", "app/main", "--owner", &owner.key()]);
     assert_eq!(earlier.counters().calls, 0);

@@ -101,6 +101,7 @@ fn two_forks_of_one_cluster_cannot_be_spliced() {
     host.start().and(fork.start()).unwrap();
     for (side, value) in [(fork.address(), "theirs"), (host.address(), "ours")] {
         host.network.lead_to(side);
+        owner.ok(&["accept-loss", "app"]);
         (0..2).for_each(|_| drop(owner.pipe(value, &["secret", "set", "app", "key"]).ok()));
     }
     host.stop();

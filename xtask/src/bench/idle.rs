@@ -22,7 +22,11 @@ pub fn run() -> Result<Report> {
 }
 
 fn resident(pid: u32) -> Result<f64> {
+    Ok(kibibytes(pid, "VmRSS:")? / 1024.0)
+}
+
+pub fn kibibytes(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("the process has ended")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
+    Ok(line.trim_end_matches("kB").trim().parse()?)
 }

@@ -3,8 +3,11 @@
 mod calls;
 mod idle;
 mod report;
+mod state;
+mod valkey;
 mod verify;
 mod wrk;
+mod ycsb;
 
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -20,7 +23,14 @@ use crate::shell::{Run, cargo, command, repository};
 
 type Benchmark = fn() -> Result<Report>;
 
-const BENCHMARKS: [(&str, Benchmark); 3] = [("calls", calls::run), ("idle", idle::run), ("verify", verify::run)];
+const BENCHMARKS: [(&str, Benchmark); 6] = [
+    ("calls", calls::run),
+    ("idle", idle::run),
+    ("verify", verify::run),
+    ("state", state::operations),
+    ("locks", state::locks),
+    ("scale", state::scale),
+];
 const PEER: &str = "wasmtime-cli@48.0.8";
 const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,clap/default";
 const TUNED: &str = "-Opooling-allocator=y,pooling-memory-keep-resident=4194304,\

@@ -21,7 +21,7 @@ impl Report {
         Self { table, bars: Vec::new(), unit, remark: String::new() }
     }
 
-    /// Adds a contender, with the figure to plot. The first is the peer.
+    /// Adds a contender, with the figure to plot.
     pub fn row(&mut self, name: &str, plotted: f64, cells: &[String]) {
         self.table.push(format!("| {name} | {} |", cells.join(" | ")));
         self.bars.push((name.into(), plotted));
@@ -51,7 +51,10 @@ impl Report {
         ];
         for (at, (name, value)) in self.bars.iter().enumerate() {
             let (top, width) = (32 * at + 10, 330.0 * value / longest);
-            let (baseline, colour) = (top + 16, if at == 0 { "#8a929b" } else { "#1f6f8b" });
+            let (baseline, colour) = (
+                top + 16,
+                if ["wasmtime", "Valkey"].iter().any(|peer| name.starts_with(peer)) { "#8a929b" } else { "#1f6f8b" },
+            );
             lines.extend([
                 format!(r#"<text x="262" y="{baseline}" text-anchor="end">{name}</text>"#),
                 format!(r#"<rect x="270" y="{top}" width="{width:.0}" height="23" fill="{colour}"/>"#),

@@ -1,5 +1,8 @@
 //! One run of `wrk`.
 
+use std::path::Path;
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, command, need};
@@ -11,9 +14,17 @@ pub struct Load {
 }
 
 pub fn run(url: &str, headers: &[&str], seconds: u32) -> Result<Load> {
+    parse(&wrk(url, seconds)?.args(headers.iter().flat_map(|header| ["-H", header])).read()?)
+}
+
+/// With a script that makes the requests, from a file.
+pub fn scripted(url: &str, script: &Path, file: &Path, seconds: u32) -> Result<Load> {
+    parse(&wrk(url, seconds)?.arg("-s").arg(script).arg("--").arg(file).read()?)
+}
+
+fn wrk(url: &str, seconds: u32) -> Result<Command> {
     need(&[("wrk", "wrk")])?;
-    let mut wrk = command("wrk", &["-t1", "-c32", "--latency", "-d", &seconds.to_string(), url]);
-    parse(&wrk.args(headers.iter().flat_map(|header| ["-H", header])).read()?)
+    Ok(command("wrk", &["-t1", "-c32", "--latency", "-d", &seconds.to_string(), url]))
 }
 
 fn parse(output: &str) -> Result<Load> {

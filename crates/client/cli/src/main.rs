@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use cloister_client::{Client, Connection, Error, Home, Result};
 use commands::{
-    apps, attest, build, call, deploy, dev, doctor, evidence, logs, measure, new, proxy, receipt, run, secret, up,
+    apps, attest, build, call, deploy, dev, doctor, evidence, kv, logs, measure, new, proxy, receipt, run, secret, up,
 };
 use output::Output;
 
@@ -67,13 +67,18 @@ enum Command {
     /// Manage an app's secrets
     #[command(subcommand)]
     Secret(secret::Command),
+    /// Read and write an app's buckets
+    #[command(subcommand)]
+    Kv(kv::Command),
+    /// Forget what you have seen of an app, after its node was refused for having lost it
+    AcceptLoss(kv::Loss),
     /// List your apps
     Apps,
     /// Print what an app's functions wrote
     Logs(logs::Arguments),
     /// Return an app to the version before its current one
     Rollback(apps::App),
-    /// Remove an app's code, secrets and logs
+    /// Remove an app's code, secrets, state and logs
     Delete(apps::App),
     /// Print a script that completes commands in a shell
     Completions {
@@ -128,6 +133,8 @@ async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<Exi
             context.output.report(&serde_json::json!({ "key": key }), key)
         }
         Command::Secret(command) => secret::secret(context, command).await,
+        Command::Kv(command) => kv::kv(context, command).await,
+        Command::AcceptLoss(loss) => kv::accept_loss(context, loss),
         Command::Apps => apps::list(context).await,
         Command::Logs(arguments) => logs::logs(context, arguments).await,
         Command::Rollback(app) => apps::rollback(context, app).await,

@@ -68,6 +68,11 @@ impl Connection {
         self.send(request).await
     }
 
+    /// Gets the app's newest marks. An answer's own do not cover what was written after its headers.
+    pub async fn renew_marks(&self, app: &Label) -> Result<()> {
+        self.get::<AppInfo>(&format!("apps/{app}")).await.map(drop)
+    }
+
     /// Fetches the receipt of a call, which exists once the function has ended. It is not verified yet.
     pub async fn receipt(&self, app: &Label, call: CallId) -> Result<Receipt> {
         let route = format!("apps/{app}/receipts/{call}");

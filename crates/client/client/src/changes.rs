@@ -8,7 +8,6 @@ use cloister_wire::change::{Action, Change};
 use cloister_wire::manifest::check_secret_name;
 use cloister_wire::{AppId, Format, Label, Signed, limits, unix_millis};
 use futures::StreamExt;
-use http::Method;
 
 use crate::project::Package;
 use crate::{Connection, Error, Result, body};
@@ -53,7 +52,7 @@ impl Connection {
         self.edit(app, |_| Ok(Action::SetSecret { name: name.into(), value: value.into() })).await
     }
 
-    /// Removes an app's code, secrets and logs. Its name stays the user's.
+    /// Removes an app's code, secrets, state and logs. Its name stays the user's.
     pub async fn delete(&self, app: &Label) -> Result<AppInfo> {
         self.edit(app, |details| existing(app, details).map(|_| Action::Delete)).await
     }
@@ -79,7 +78,7 @@ impl Connection {
                 action: action(details.as_ref())?,
             };
             let upload = upload(Signed::new(&change, &self.key).encode(), contents.clone(), progress.clone());
-            match self.ask_json(Method::POST, "changes", upload).await {
+            match self.post_change(app, upload).await {
                 Err(Error { cause: Some(Cause::Conflict), .. }) => {}
                 Err(error) => return Err(error),
                 Ok(info) => return self.home.pin(self.cluster.id, app, AppId::new(&self.user(), app)).map(|()| info),

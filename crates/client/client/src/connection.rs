@@ -7,9 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use cloister_crypto::{PublicKey, SigningKey};
 use cloister_link::{net, tls};
-use cloister_wire::api::{self, header};
+use cloister_wire::api::{self, AppInfo, header};
 use cloister_wire::attestation::{Binding, Introduction};
-use cloister_wire::{Format, Origin, Signed, limits};
+use cloister_wire::{Format, Label, Origin, Signed, limits};
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
@@ -22,6 +22,7 @@ use serde::de::DeserializeOwned;
 use tokio_rustls::TlsConnector;
 
 use crate::body::{self, Body};
+use crate::marks::Marks;
 use crate::{Cluster, Error, Home, Kind, Result, attest, check_answer};
 
 /// A cluster may stand behind address translation, and then does not know the address that we dial.
@@ -94,12 +95,26 @@ impl Connection {
     }
 
     /// Sends a request as the user. A URI that is only a path gets the cluster's address.
-    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>> {
+    ///
+    /// It carries the marks of the app that its path names, and the answer's marks are kept.
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>> {
+        let path = request.uri().path();
+        let path = path.strip_prefix(api::PREFIX).map_or(path.strip_prefix('/'), |route| route.strip_prefix("apps/"));
+        self.send_about(path.and_then(|path| path.split('/').next()?.parse().ok()), request).await
+    }
+
+    async fn send_about(&self, app: Option<Label>, mut request: Request<Body>) -> Result<Response<Incoming>> {
         if request.uri().authority().is_none() {
             *request.uri_mut() = format!("{}{}", self.cluster.url, request.uri()).parse().map_err(Error::usage)?;
         }
         request.headers_mut().insert(header::CALLER, self.caller.clone());
-        self.sender.clone().send_request(request).await.map_err(Error::broken)
+        let marks = app.map(|app| Marks::read(&self.home, self.cluster.id, &app)).transpose()?;
+        marks.iter().for_each(|marks| marks.attach(request.headers_mut()));
+        let response = self.sender.clone().send_request(request).await.map_err(Error::broken)?;
+        if let Some(marks) = marks {
+            marks.keep(response.headers()).await?;
+        }
+        Ok(response)
     }
 
     /// Asks one of the platform's routes, for an answer of at most `limit` bytes.
@@ -109,14 +124,19 @@ impl Connection {
         collect(check_answer(response).await?, limit).await
     }
 
-    pub(crate) async fn ask_json<T: DeserializeOwned>(&self, method: Method, route: &str, body: Body) -> Result<T> {
-        let answer = self.ask(method, route, body, JSON_BYTES).await?;
-        serde_json::from_slice(&answer).map_err(|cause| Error::failed(format!("the node's answer is unclear: {cause}")))
+    /// Sends a signed change of `app`.
+    pub(crate) async fn post_change(&self, app: &Label, body: Body) -> Result<AppInfo> {
+        let request = Request::post(format!("{}changes", api::PREFIX)).body(body).map_err(Error::usage)?;
+        parse(&collect(check_answer(self.send_about(Some(app.clone()), request).await?).await?, JSON_BYTES).await?)
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
-        self.ask_json(Method::GET, route, body::empty()).await
+        parse(&self.ask(Method::GET, route, body::empty(), JSON_BYTES).await?)
     }
+}
+
+fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
+    serde_json::from_slice(answer).map_err(|cause| Error::failed(format!("the node's answer is unclear: {cause}")))
 }
 
 /// Makes a TLS connection and starts HTTP/2 on it. A certificate that fails is an error of trust.

@@ -87,6 +87,9 @@ impl From<Problem> for Error {
         let error = match problem.cause {
             Cause::Invalid => Self::usage(&problem),
             Cause::Tampered => Self::trust(&problem),
+            Cause::RolledBack => {
+                Self::trust(&problem).help("to go on with what the node has, run `cloister accept-loss APP`")
+            }
             Cause::WrongApp => Self::trust(&problem).help("if you trust that owner, name them with --owner"),
             _ => Self::failed(format!("{problem} ({} {})", problem.status, problem.title)),
         };

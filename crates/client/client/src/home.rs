@@ -42,7 +42,7 @@ struct Pin {
 
 /// A user's folder. Several processes may use it at once.
 #[derive(Clone)]
-pub struct Home(PathBuf);
+pub struct Home(pub(crate) PathBuf);
 
 impl Home {
     /// `$CLOISTER_HOME`, or `cloister` in the platform's configuration folder.
@@ -119,7 +119,7 @@ impl Home {
         Ok(read(&self.0.join("clusters.json"))?.unwrap_or_default())
     }
 
-    fn lock(&self) -> Result<File> {
+    pub(crate) fn lock(&self) -> Result<File> {
         create(&self.0)?;
         let path = self.0.join("lock");
         let lock = File::options().append(true).create(true).open(&path);
@@ -127,11 +127,11 @@ impl Home {
     }
 }
 
-fn create(folder: &Path) -> Result<()> {
+pub(crate) fn create(folder: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| Error::file(folder, cause))
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match fs::read(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
         other => other.map_err(|cause| Error::file(path, cause))?,
@@ -144,7 +144,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     Ok(Some(serde_json::from_slice::<Stored<T>>(&bytes).map_err(damaged)?.value))
 }
 
-fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec_pretty(&Stored { format: FORMAT, value }).map_err(Error::failed)?;
     write_whole(path, &json)
 }

@@ -11,8 +11,10 @@ mod changes;
 mod connection;
 mod error;
 mod home;
+mod marks;
 mod policy;
 pub mod project;
+mod state;
 mod table;
 
 pub use attest::{Cluster, attest};
@@ -21,3 +23,4 @@ pub use connection::{Client, Connection};
 pub use error::{Error, Kind, Result};
 pub use home::{Home, write_whole};
 pub use policy::{parse_date, read_policy};
+pub use state::{Line, Reader};

@@ -5,12 +5,14 @@
 
 mod digest;
 mod id;
+mod mac;
 pub mod merkle;
 mod seal;
 mod sign;
 
 pub use digest::{Digest, Hasher, sha384};
 pub use id::{BadHex, support};
+pub use mac::Mac;
 pub use seal::{Name, Purpose, Sealed, SecretKey, Unauthentic, Writer, WriterId};
 pub use sign::{BadSignature, PublicKey, Signature, SigningKey};
 

@@ -40,6 +40,10 @@ pub enum Purpose {
     Artifact = 3,
     /// What the node's compiler made of a component.
     MachineCode = 4,
+    /// A page of a checkpoint.
+    Page = 5,
+    /// A message between two workers.
+    Message = 6,
 }
 
 /// The value was not sealed under this key, for this purpose and place.
@@ -136,6 +140,16 @@ impl Sealed {
     /// What a host read from its store. A node never calls this: it gets a `Sealed` by sealing.
     pub fn from_store(bytes: impl Into<Bytes>) -> Self {
         Self(bytes.into())
+    }
+
+    /// Several values, one after another.
+    pub fn join(values: &[Sealed]) -> Self {
+        Self(values.iter().map(Self::as_bytes).collect::<Vec<_>>().concat().into())
+    }
+
+    /// One of those, if this is long enough to hold it.
+    pub fn slice(&self, offset: usize, length: usize) -> Option<Self> {
+        self.0.get(offset..)?.get(..length).map(|bytes| Self(Bytes::copy_from_slice(bytes)))
     }
 
     /// The bytes to store.

@@ -117,6 +117,8 @@ fn receipt() -> Receipt {
     let stream =
         |part, bytes: &[u8]| Stream { bytes: 3, whole: true, commitment: salt.commit(part, Digest::of(bytes)) };
     let claims = Claims {
+        read: None,
+        wrote: None,
         call: CallId([4; 16]).digest(),
         app: "photos".parse().unwrap(),
         owner: key(5).public(),

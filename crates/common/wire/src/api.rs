@@ -29,6 +29,8 @@ pub mod header {
     pub const RECEIPT: HeaderName = HeaderName::from_static("cloister-receipt");
     /// In the owner's request to a command, with any value: asks for a [`crate::stdio`] stream.
     pub const STDIO: HeaderName = HeaderName::from_static("cloister-stdio");
+    /// In an answer, and then in later requests: a [`crate::mark::Mark`].
+    pub const MARK: HeaderName = HeaderName::from_static("cloister-mark");
     /// In an answer: the id by which its receipt is fetched.
     pub const CALL: HeaderName = HeaderName::from_static("cloister-call");
     /// In an answer, with any value: the body is the platform's error, and not the function's.
@@ -118,12 +120,16 @@ pub enum Cause {
     FunctionFailed,
     /// What the host returned failed its check.
     Tampered,
+    /// The node lacks history that the caller's mark proves.
+    RolledBack,
     /// The node is full or stopping, or its store is failing.
     Unavailable,
     /// The function ran out of time.
     OutOfTime,
     /// The host has no room.
     DiskFull,
+    /// The app's state is at its quota.
+    OverQuota,
     /// A cause from a later release.
     #[serde(other)]
     Other,
@@ -143,10 +149,10 @@ impl Cause {
             Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
             Self::OverLimit => StatusCode::TOO_MANY_REQUESTS,
             Self::FunctionFailed | Self::Other => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Tampered => StatusCode::BAD_GATEWAY,
+            Self::Tampered | Self::RolledBack => StatusCode::BAD_GATEWAY,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
-            Self::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            Self::DiskFull | Self::OverQuota => StatusCode::INSUFFICIENT_STORAGE,
         }
     }
 

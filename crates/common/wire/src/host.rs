@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Format;
 use crate::attestation::{Endorsements, Evidence};
 use crate::roster::{Platform, Roster};
+use crate::state::Span;
 
 /// The environment variable without which a node refuses `sim`. No measured image sets it.
 pub const ALLOW_SIM: &str = "CLOISTER_ALLOW_SIM";
@@ -42,6 +43,10 @@ pub struct Launch {
     pub owners: Owners,
     /// Bytes of memory for all apps together; by default three quarters of what the node has.
     pub memory: Option<u64>,
+    /// Bytes of state for each app.
+    pub quota: u64,
+    /// Bytes of memory for the cache of state.
+    pub cache: u64,
     /// Milliseconds for one compilation.
     pub compile_ms: u64,
     /// Bytes of memory for one compilation.
@@ -65,6 +70,8 @@ pub enum Request {
     Put { object: Object, part: u32, blob: Sealed },
     /// Fetches one blob of an object.
     Get { object: Object, part: u32 },
+    /// Fetches some bytes of one blob of an object.
+    Slice { object: Object, span: Span },
     /// Removes an object with all its blobs.
     Delete { object: Object },
     /// Names a page of a space's objects, in order, after the given one.

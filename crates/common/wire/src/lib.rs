@@ -12,10 +12,12 @@ pub mod host;
 mod label;
 pub mod limits;
 pub mod manifest;
+pub mod mark;
 mod origin;
 pub mod receipt;
 pub mod roster;
 mod signed;
+pub mod state;
 pub mod stdio;
 pub mod stored;
 

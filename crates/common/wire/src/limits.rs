@@ -104,6 +104,35 @@ pub const LOG_BLOCKS: u64 = 2048;
 /// Bytes of lines in one such block.
 pub const LOG_BLOCK: usize = 64 * KIB as usize;
 
+/// Bytes in a key, and in the name of a lock or an array.
+pub const KEY: u64 = 4 * KIB;
+/// Bytes in a value.
+pub const VALUE: u64 = 4 * MIB;
+/// Bytes that one transaction or batch writes, and that one block holds.
+pub const WRITES: u64 = 5 * MIB;
+/// Bytes that one transaction or batch reads.
+pub const READS: u64 = 32 * MIB;
+/// Keys in one page of a scan.
+pub const SCAN: u32 = 1000;
+/// Bytes past which such a page ends.
+pub const SCAN_PAGE: usize = MIB as usize;
+/// Bytes of stored pages that one operation may have to look at.
+pub const PINNED: usize = 256 * MIB as usize;
+/// Numbers in an array.
+pub const ARRAY: u64 = 1 << 40;
+/// Numbers that one operation on an array covers.
+pub const ARRAY_RANGE: u64 = 500_000;
+/// Bytes of an app's state, unless the operator says otherwise.
+pub const QUOTA: u64 = 16 * GIB;
+/// Bytes of a node's cache of state, unless the operator says otherwise.
+pub const CACHE: u64 = 256 * MIB;
+/// Writers of one app that have logs of their own.
+pub const WRITERS: usize = 64;
+/// Earlier writers of one app whose marks can still be checked.
+pub const HISTORY: usize = 16_384;
+/// Marks in one request.
+pub const MARKS: usize = 8;
+
 /// Receipts under one signature.
 pub const RECEIPT_BATCH: usize = 256;
 /// How long a receipt waits to be fetched.

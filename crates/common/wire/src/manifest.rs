@@ -26,6 +26,17 @@ pub enum Access {
     Public,
 }
 
+/// What a bucket promises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Consistency {
+    /// One order of all reads and writes.
+    #[default]
+    Strong,
+    /// Each worker takes writes, and they merge.
+    Eventual,
+}
+
 /// A component or a folder, by its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -160,6 +171,9 @@ pub struct Manifest {
     pub access: Access,
     /// Its functions.
     pub functions: BTreeMap<Label, Function>,
+    /// Its eventual buckets. All others are strong.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub eventual: BTreeSet<Label>,
 }
 
 impl Format for Manifest {
@@ -170,6 +184,11 @@ impl Manifest {
     /// The hash that names this version.
     pub fn version(&self) -> Version {
         Version(Digest::of(&self.encode()).0)
+    }
+
+    /// The kind of a bucket.
+    pub fn consistency(&self, bucket: &Label) -> Consistency {
+        if self.eventual.contains(bucket) { Consistency::Eventual } else { Consistency::Strong }
     }
 
     /// Each component and folder once, in the order in which a deploy sends them.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attestation::Attestation;
 use crate::manifest::Version;
+use crate::state::Position;
 use crate::{Format, Label, Malformed};
 
 const CONTENT_TYPE: &str = "application/cloister-batch";
@@ -124,6 +125,12 @@ pub struct Claims {
     pub output: Stream,
     /// What it used.
     pub usage: Usage,
+    /// The newest block of the app's state that the call may have read from, if it read any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read: Option<Position>,
+    /// The block that holds its last write, if it made any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrote: Option<Position>,
     /// When it ended by the host's clock, which proves nothing.
     pub time_ms: u64,
 }

@@ -30,26 +30,12 @@ pub struct Block {
     pub previous: Digest,
     /// The first position that the log still has to hold, so that trimming differs from loss.
     pub floor: u64,
-    /// An encoded [`Writes`] or [`Lines`].
+    /// An encoded [`crate::state::Batch`] or [`Lines`].
     pub body: Bytes,
 }
 
 impl Format for Block {
     const NAME: &'static str = "block";
-}
-
-/// Writes that take effect together.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Writes {
-    /// Their Lamport time.
-    pub time: u64,
-    /// Keys and their new values. A delete is the value `None`.
-    pub entries: Vec<(Bytes, Option<Bytes>)>,
-}
-
-impl Format for Writes {
-    const NAME: &'static str = "writes";
 }
 
 /// Lines of an app's log.
@@ -72,6 +58,8 @@ pub struct AppRecord {
     pub time_ms: u64,
     /// Its master key. A deleted app has none.
     pub key: Option<SecretKey>,
+    /// Its counter at the change that made that key.
+    pub born: u64,
     /// The versions that it keeps, the current one last.
     pub versions: Vec<Version>,
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_crypto::{PublicKey, SecretKey};
-use cloister_state::Records;
 use cloister_wire::api::{AppDetails, AppInfo};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::state::{Position, Writes};
 use cloister_wire::stored::AppRecord;
 use cloister_wire::{AppId, Format, Label, Malformed, limits};
 
@@ -26,13 +26,16 @@ pub struct App {
     pub manifests: Vec<Manifest>,
     /// Its secrets.
     pub secrets: BTreeMap<String, Arc<str>>,
+    /// A place in the keeper's records that is not before its last change.
+    pub positions: Vec<Position>,
 }
 
 impl App {
     /// What an app is before its first change.
     pub(crate) fn unborn(name: Label, owner: PublicKey) -> Self {
-        let record = AppRecord { owner, counter: 0, time_ms: 0, key: None, versions: Vec::new() };
-        Self { id: AppId::new(&owner, &name), name, record, manifests: Vec::new(), secrets: BTreeMap::new() }
+        let record = AppRecord { owner, counter: 0, time_ms: 0, key: None, born: 0, versions: Vec::new() };
+        let (manifests, secrets, positions) = Default::default();
+        Self { id: AppId::new(&owner, &name), name, record, manifests, secrets, positions }
     }
 
     /// The app that a record's key belongs to.
@@ -40,16 +43,20 @@ impl App {
         str::from_utf8(key).ok()?.split_once('/')?.0.parse().ok()
     }
 
-    pub(crate) fn load(name: Label, records: &Records) -> Result<Self, Malformed> {
+    pub(crate) fn load(
+        name: Label,
+        records: &BTreeMap<Bytes, Bytes>,
+        positions: Vec<Position>,
+    ) -> Result<Self, Malformed> {
         let get = |key: Bytes| records.get(&key).map_or(&[][..], |value| value);
         let record = AppRecord::decode(get(app_key(&name)))?;
         let manifests = record.versions.iter().map(|version| Manifest::decode(get(version_key(&name, version))));
         let manifests = manifests.collect::<Result<_, _>>()?;
         let prefix = secret_key(&name, "");
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let secrets =
-            records.scan(prefix.clone()).map(|(key, value)| (text(&key[prefix.len()..]), text(value).into())).collect();
-        Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, secrets })
+        let secrets = records.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
+        let secrets = secrets.map(|(key, value)| (text(&key[prefix.len()..]), text(value).into())).collect();
+        Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, secrets, positions })
     }
 
     /// The current version and its manifest, if one is deployed.
@@ -76,10 +83,13 @@ impl App {
     }
 
     /// The writes that carry out `change`, with `key` as the app's key.
-    pub(crate) fn writes(&self, change: &Change, key: &SecretKey) -> Vec<(Bytes, Option<Bytes>)> {
+    pub(crate) fn writes(&self, change: &Change, key: &SecretKey) -> Writes {
         let (name, old) = (&self.name, &self.record);
         let mut new =
             AppRecord { counter: change.counter, time_ms: change.time_ms, key: Some(key.clone()), ..old.clone() };
+        if old.key.is_none() {
+            new.born = change.counter;
+        }
         let mut writes = Vec::new();
         match &change.action {
             Action::Deploy(manifest) => {
@@ -107,7 +117,7 @@ impl App {
     }
 }
 
-fn app_key(app: &Label) -> Bytes {
+pub(crate) fn app_key(app: &Label) -> Bytes {
     format!("{app}/app").into()
 }
 

@@ -3,11 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use cloister_crypto::{Digest, Name, Purpose, SecretKey, SigningKey};
-use cloister_state::{Log, Records, Shelf, Vault};
+use cloister_crypto::{Digest, Mac, Name, Purpose, SecretKey, SigningKey};
+use cloister_state::{Cache, Log, Session, Shelf, Store, Tuning, Vault};
 use cloister_tee::Tee;
 use cloister_wire::attestation::{Attestation, ReportData, Statement, Subject};
 use cloister_wire::host::{Halt, Launch};
+use cloister_wire::manifest::Consistency;
 use cloister_wire::roster::{ClusterId, Genesis, Roster};
 use cloister_wire::stored::Identity;
 use cloister_wire::{AppId, Format, Signed};
@@ -28,11 +29,14 @@ pub struct Cluster {
     firmware_key: Option<SecretKey>,
     signer: SigningKey,
     authority: Authority,
+    marks: Mac,
+    cache: Arc<Cache>,
+    tuning: Tuning,
 }
 
 impl Cluster {
     /// Opens the cluster that the host stores, with its records, or creates one if it stores none.
-    pub(crate) async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<(Self, Records), Halt> {
+    pub(crate) async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<(Self, Store), Halt> {
         let Footing { roster, sealing_key, firmware_key } = platform::footing(&tee, launch).await?;
         let (tee_seals, sealing_key) = (sealing_key.is_some(), sealing_key.unwrap_or_else(SecretKey::generate));
         // The one name that is no keyed hash: it is needed before there is a key, and a wrong
@@ -50,14 +54,18 @@ impl Cluster {
             None => Identity { root: SecretKey::generate(), ca: Authority::generate_key()?.into() },
         };
 
-        let mut records = Records::new(Log::new(vault.clone(), identity.root.derive("cloister records", &[]), RECORDS));
+        let (cache, tuning) = (Cache::new(launch.cache), Tuning::new(launch.quota, launch.cache));
+        let (key, unlimited) = (identity.root.derive("cloister records", &[]), Tuning { quota: u64::MAX, ..tuning });
+        let records = Store::new(vault.clone(), key, RECORDS, cache.clone(), unlimited, None);
         if stored.is_none() {
             // The log starts before the identity exists, so an identity with no log is never honest.
-            records.write(Vec::new()).await?;
+            let session = Session::new(records.clone());
+            session.commit(Consistency::Strong, Vec::new(), vec![("founded".into(), Some("".into()))]).await?;
+            session.settle().await?;
             shelf.put(name, &identity.encode()).await?;
         }
-        records.catch_up().await?;
-        if !records.has_history() {
+        records.open().await?;
+        if records.positions().is_empty() {
             return Err(vault.tampered(RECORDS, "they are missing").into());
         }
 
@@ -65,7 +73,8 @@ impl Cluster {
         let genesis = Genesis { key: signer.public(), roster };
         let id = genesis.id();
         let authority = Authority::new(&identity.ca, id)?;
-        Ok((Self { tee, vault, genesis, id, root: identity.root, firmware_key, signer, authority }, records))
+        let (marks, root) = (Mac::new(&identity.root.derive("cloister marks", &[])), identity.root);
+        Ok((Self { tee, vault, genesis, id, root, firmware_key, signer, authority, marks, cache, tuning }, records))
     }
 
     /// The cluster's id.
@@ -109,6 +118,17 @@ impl Cluster {
     pub fn artifacts(&self, app: AppId, key: &SecretKey) -> Shelf {
         let space = self.root.name("cloister artifacts", &[&app.0]);
         Shelf::new(self.vault.clone(), key.derive("cloister artifacts", &[]), Purpose::Artifact, space)
+    }
+
+    /// The buckets of the app with this `key`.
+    pub fn state(&self, key: &SecretKey) -> Store {
+        let key = key.derive("cloister state", &[]);
+        Store::new(self.vault.clone(), key, "the app's state", self.cache.clone(), self.tuning, None)
+    }
+
+    /// Authenticates marks. The key is the cluster's, so that a mark counts even if its app has been rolled away.
+    pub fn marks(&self) -> &Mac {
+        &self.marks
     }
 
     /// The log of what the functions of the app with this `key` print.

@@ -1,26 +1,30 @@
 //! Who may change what, and making a change durable.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use cloister_crypto::{PublicKey, SecretKey};
-use cloister_state::{Records, Vault};
+use cloister_state::{Session, Store, StoreError, Vault};
 use cloister_tee::Tee;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::host::{Halt, Launch, Owners};
-use cloister_wire::manifest::check_secret_name;
-use cloister_wire::{AppId, Label, Malformed, Verified, limits};
+use cloister_wire::manifest::{Consistency, check_secret_name};
+use cloister_wire::state::{Found, Position, Read};
+use cloister_wire::{AppId, Format, Label, Verified, limits};
 use parking_lot::RwLock;
 
-use crate::app::App;
+use crate::app::{App, app_key};
 use crate::cluster::Cluster;
 
 /// Holds a cluster's apps.
 pub struct Keeper {
     cluster: Cluster,
     owners: Owners,
-    records: tokio::sync::Mutex<Records>,
+    records: Store,
+    /// Held for a change. It has the term of the records at which all apps were last decoded.
+    decoded: tokio::sync::Mutex<u64>,
     /// The records, decoded. Calls read this, and never wait for a write.
     apps: RwLock<HashMap<Label, Arc<App>>>,
 }
@@ -43,9 +47,9 @@ impl Keeper {
     /// Opens the cluster that the host stores, or creates one, and checks all its records.
     pub async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<Self, Halt> {
         let (cluster, records) = Cluster::open(tee, vault, launch).await?;
-        let keeper = Self { cluster, owners: launch.owners.clone(), records: records.into(), apps: RwLock::default() };
-        let decoded = keeper.publish(&mut *keeper.records.lock().await);
-        decoded.map_err(|cause| Halt::Misconfigured(cause.to_string()))?;
+        let (owners, decoded) = (launch.owners.clone(), records.term().into());
+        let keeper = Self { cluster, owners, records, decoded, apps: RwLock::default() };
+        keeper.decode("").await?;
         Ok(keeper)
     }
 
@@ -90,29 +94,62 @@ impl Keeper {
     /// Makes a change durable, and then visible. After an error it may still take effect.
     pub async fn commit(&self, authorised: &Authorised) -> Result<Arc<App>, Problem> {
         let Authorised { change, key, signer, .. } = authorised;
-        let mut records = self.records.lock().await;
-        self.catch_up(&mut records).await?;
-        let writes = self.check(change, *signer)?.writes(change, key);
-        records.write(writes).await?;
-        self.publish(&mut records).map_err(|cause| Cause::Unavailable.because(cause))?;
-        self.app(change.app.as_str()).ok_or_else(|| no_such_app(&change.app))
+        let mut decoded = self.decoded.lock().await;
+        self.catch_up(&mut decoded).await?;
+        let (app, session) = (self.check(change, *signer)?, Session::new(self.records.clone()));
+        let old = (app.record.counter > 0).then(|| (app_key(&app.name), app.record.encode().into()));
+        let unchanged = (Read::Key(app_key(&app.name)), Found { entries: Vec::from_iter(old), next: None });
+        let is_made = session.commit(Consistency::Strong, vec![unchanged], app.writes(change, key)).await?;
+        session.settle().await?;
+        // If decoding fails, the next change decodes everything.
+        let term = std::mem::replace(&mut *decoded, u64::MAX);
+        self.decode(&format!("{}/", app.name)).await?;
+        *decoded = term;
+        let overtaken = || Cause::Conflict.because(format!("app `{}` has had another change", app.name));
+        self.app(change.app.as_str()).filter(|_| is_made).ok_or_else(overtaken)
     }
 
     /// Learns whether a change whose write failed took effect after all.
     pub async fn settle(&self) -> Result<(), Problem> {
-        self.catch_up(&mut *self.records.lock().await).await
+        Ok(self.catch_up(&mut *self.decoded.lock().await).await?)
     }
 
-    async fn catch_up(&self, records: &mut Records) -> Result<(), Problem> {
-        records.catch_up().await?;
-        self.publish(records).map_err(|cause| Cause::Unavailable.because(cause))
+    /// Whether those blocks are part of the records' history.
+    pub async fn reaches(&self, positions: &[Position]) -> Result<bool, Problem> {
+        Ok(self.records.reaches(positions).await?)
     }
 
-    fn publish(&self, records: &mut Records) -> Result<(), Malformed> {
-        let changed: BTreeSet<_> = records.take_changed().iter().filter_map(|key| App::name_in(key)).collect();
-        for name in changed {
-            let app = App::load(name.clone(), records)?;
-            self.apps.write().insert(name, Arc::new(app));
+    /// Frees what the records hold in memory, if that is worth a checkpoint.
+    pub async fn tidy(&self) -> Result<(), StoreError> {
+        self.records.tidy().await
+    }
+
+    async fn catch_up(&self, decoded: &mut u64) -> Result<(), StoreError> {
+        self.records.refresh().await?;
+        let term = self.records.term();
+        if term != *decoded {
+            self.decode("").await?;
+        }
+        *decoded = term;
+        Ok(())
+    }
+
+    /// Decodes the apps whose records start with `prefix`.
+    async fn decode(&self, prefix: &str) -> Result<(), StoreError> {
+        let (session, prefix) = (Session::new(self.records.clone()), Bytes::from(prefix.to_owned()));
+        let (mut records, mut next) = (BTreeMap::new(), Some(Bytes::new()));
+        while let Some(from) = next {
+            let page = Read::Range { prefix: prefix.clone(), from, limit: limits::SCAN, values: true };
+            let found = session.read(Consistency::Strong, &page).await?;
+            records.extend(found.entries);
+            next = found.next;
+        }
+        for name in records.keys().filter_map(|key| App::name_in(key)).collect::<BTreeSet<_>>() {
+            let app = App::load(name.clone(), &records, self.records.positions());
+            let app = app.map_err(|cause| StoreError::Refused(Cause::Unavailable.because(cause)))?;
+            if self.app(name.as_str()).is_none_or(|old| old.record.counter != app.record.counter) {
+                self.apps.write().insert(name, Arc::new(app));
+            }
         }
         Ok(())
     }

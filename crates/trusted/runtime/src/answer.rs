@@ -10,6 +10,7 @@ use http::header::CONTENT_LENGTH;
 use http_body::{Body, Frame, SizeHint};
 use wasmtime_wasi_http::WasiBody;
 
+use crate::gate::Gated;
 use crate::meter::{Failure, Meter};
 
 /// The body of a function's answer. It ends in an error unless the function's did end properly.
@@ -18,7 +19,7 @@ pub struct Answer {
     gathered: Bytes,
     trailers: Option<Frame<Bytes>>,
     /// `None` once it has ended.
-    rest: Option<WasiBody>,
+    rest: Option<Gated>,
     meter: Arc<Meter>,
     length: u64,
     limit: u64,
@@ -47,7 +48,7 @@ impl Answer {
         let mut response = response.map(|rest| Self {
             gathered: Bytes::new(),
             trailers: None,
-            rest: Some(rest),
+            rest: Some(Gated::new(rest, meter.clone())),
             meter,
             length: 0,
             limit,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use cloister_state::Session;
 use cloister_wire::receipt::Usage;
 use http::{Request, Response};
 use http_body_util::BodyExt;
@@ -33,6 +34,8 @@ pub struct Call<B, F> {
     pub request: Request<B>,
     /// Whether a command's answer is its output, error output and exit code, as one stream.
     pub stdio: bool,
+    /// Its use of the app's state. Without one, it opens no bucket.
+    pub session: Option<Arc<Session>>,
     /// Called once the sandbox is gone, however the call ended.
     pub on_end: F,
 }
@@ -67,8 +70,8 @@ impl Function {
         F: FnOnce(Report) + Send + 'static,
     {
         let slots = self.share.lease(|budget| &budget.slots, self.code.slots.into());
-        let meter = Arc::new(Meter::new(self.share.clone(), self.spec.memory));
-        let console = Console::new(self.clone());
+        let meter = Arc::new(Meter::new(self.share.clone(), call.session, self.spec.memory));
+        let console = Console::new(self.clone(), meter.session.clone());
         let request =
             call.request.map(|body| Metered { body, meter: meter.clone(), limit: self.spec.max_input }.boxed_unsync());
         let (head, mut answer) = oneshot::channel();
@@ -103,8 +106,22 @@ impl Function {
             if let Some(running) = running {
                 running.await;
             }
-            return Err(meter.fail(Failure::NoAnswer));
+            let failure = meter.fail(Failure::NoAnswer);
+            return Err(meter.settle().await.err().unwrap_or(failure));
         };
+        // The output gate. The instance runs on meanwhile, and if it ends, the gate covers all that it did.
+        if let Some(mut gate) = meter.gate() {
+            let opened = poll_fn(|cx| {
+                if running.as_mut().is_some_and(|running| running.as_mut().poll(cx).is_ready()) {
+                    running = None;
+                }
+                gate.as_mut().poll(cx)
+            });
+            opened.await.map_err(|_| Failure::State)?;
+            if running.is_none() || meter.failure().is_some() {
+                meter.settle().await?;
+            }
+        }
         let answer = Answer::start(response, meter, self.spec.max_output, running.is_none())?;
         // From here on the instance must not depend on how fast the caller reads.
         running.map(tokio::spawn);

@@ -16,6 +16,7 @@ use crate::compiler::Compiled;
 use crate::engine::{SLOTS_PER_CALL, TABLES_PER_SLOT};
 use crate::sandbox::Sandbox;
 use crate::share::{Lease, Share};
+use crate::state;
 
 const WASM_PAGE: u64 = 64 << 10;
 
@@ -156,7 +157,9 @@ fn link(share: &Arc<Share>, code: &Trusted) -> Result<Code, CodeError> {
     let [plain, concurrent] = &runtime.linkers;
     let loaded = load(plain).map(|code| (code, plain)).or_else(|_| load(concurrent).map(|code| (code, concurrent)));
     let (component, linker) = loaded.map_err(|cause| invalid("it does not fit the sandbox", cause))?;
-    let linked = linker.instantiate_pre(&component);
+    let linked = linker.instantiate_pre(&component).or_else(|cause| {
+        state::other_draft(linker).and_then(|linker| linker.instantiate_pre(&component)).map_err(|_| cause)
+    });
     let linked = linked.map_err(|cause| invalid("it has an import that this node does not offer", cause))?;
     let entry = (http::p3::bindings::ServicePre::new(linked.clone()).map(Entry::HandlerP3))
         .or_else(|_| http::p2::bindings::ProxyPre::new(linked.clone()).map(Entry::HandlerP2))

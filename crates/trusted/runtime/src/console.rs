@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use cloister_state::Session;
 use cloister_wire::limits;
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
+use tokio::sync::mpsc;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
@@ -32,13 +34,16 @@ struct State {
     spent: usize,
     /// The unfinished lines of stdout and stderr.
     partial: [Vec<u8>; 2],
+    session: Option<Arc<Session>>,
+    /// Lines that wait at the output gate, each with its source.
+    held: Option<mpsc::UnboundedSender<(String, String)>>,
 }
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 impl Console {
-    pub fn new(function: Arc<Function>) -> Self {
-        Self(Arc::new(Mutex::new(State { function, spent: 0, partial: Default::default() })))
+    pub fn new(function: Arc<Function>, session: Option<Arc<Session>>) -> Self {
+        Self(Arc::new(Mutex::new(State { function, spent: 0, partial: Default::default(), session, held: None })))
     }
 
     pub fn stdout(&self) -> Printer {
@@ -108,8 +113,27 @@ impl State {
         }
     }
 
-    fn send(&self, source: &str, text: &str) {
-        self.function.log.line(self.function.name.as_str(), source, text);
+    fn send(&mut self, source: &str, text: &str) {
+        if let Some(session) = self.session.as_ref().filter(|session| self.held.is_none() && session.gate().is_some()) {
+            let (held, lines) = mpsc::unbounded_channel();
+            tokio::spawn(release(self.function.clone(), session.clone(), lines));
+            self.held = Some(held);
+        }
+        match &self.held {
+            Some(held) => drop(held.send((source.into(), text.into()))),
+            None => self.function.log.line(self.function.name.as_str(), source, text),
+        }
+    }
+}
+
+/// Lets lines into the log as the gate opens for them. The call's limit on its log bounds how many wait.
+async fn release(function: Arc<Function>, session: Arc<Session>, mut held: mpsc::UnboundedReceiver<(String, String)>) {
+    let (log, name, mut lines) = (&function.log, function.name.as_str(), Vec::new());
+    while held.recv_many(&mut lines, usize::MAX).await > 0 {
+        if let Err(cause) = session.settle().await {
+            return log.line(name, "node", &format!("the rest of this call's log is withheld: {cause}"));
+        }
+        lines.drain(..).for_each(|(source, text)| log.line(name, &source, &text));
     }
 }
 

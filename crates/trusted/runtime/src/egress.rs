@@ -26,6 +26,7 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use crate::console::Console;
 use crate::function::Function;
+use crate::gate::Gated;
 use crate::meter::Meter;
 
 /// Writes that a body holds before the instance has to wait, and the size of each.
@@ -75,7 +76,7 @@ impl TimeProvider for FlooredClock {
 }
 
 /// The way out of one call.
-pub(crate) struct Gate {
+pub(crate) struct Outlet {
     function: Arc<Function>,
     meter: Arc<Meter>,
     console: Console,
@@ -86,7 +87,7 @@ pub(crate) struct Gate {
 type Io = Box<dyn Future<Output = Result<(), Error>> + Send>;
 type Sending = Box<dyn Future<Output = Result<(Response<WasiBody>, Io), Error>> + Send>;
 
-impl Gate {
+impl Outlet {
     pub fn new(function: Arc<Function>, meter: Arc<Meter>, console: Console) -> Self {
         Self { function, meter, console, open: None, discarding: None }
     }
@@ -118,11 +119,14 @@ impl Gate {
 
         let (tls, meter, dials) = (egress.tls.clone(), self.meter.clone(), self.meter.share.dials.clone());
         Ok(Box::new(async move {
+            // Even that a request is made tells something of what the call has read.
+            meter.settle().await.map_err(|_| Error::ConnectionTerminated)?;
             let connecting = timeout(options.connect_timeout.unwrap_or(limits::TIMEOUT), connect(&tls, &origin, dials));
             let stream = connecting.await.map_err(|_| Error::ConnectionTimeout)??;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             // The connection ends with the call: Wasmtime drops this handle with the store.
             let connection = AbortOnDropHandle::new(tokio::spawn(async move { (connection.await, drop(slot)).0 }));
+            let request = request.map(|body| Gated::new(body, meter.clone()));
             let request = request.map(|body| body.map_frame(counting(meter.clone(), |meter| &meter.egress_sent)));
             let sending = timeout(options.first_byte_timeout.unwrap_or(limits::TIMEOUT), sender.send_request(request));
             let response = sending.await.map_err(|_| Error::ConnectionReadTimeout)??;
@@ -167,7 +171,7 @@ fn paced(body: hyper::body::Incoming, between: Duration) -> WasiBody {
     http_body_util::StreamBody::new(frames).boxed_unsync()
 }
 
-impl WasiHttpHooks for Gate {
+impl WasiHttpHooks for Outlet {
     fn send_request(&mut self, request: Request<WasiBody>, options: Option<RequestOptions>, _: Io) -> Sending {
         self.admit(request, options.unwrap_or_default()).unwrap_or_else(|refusal| Box::new(async { Err(refusal) }))
     }

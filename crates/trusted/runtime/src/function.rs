@@ -1,8 +1,9 @@
 //! A function: its code, and all that it is given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use cloister_wire::manifest::Consistency;
 use cloister_wire::{Label, manifest};
 
 use crate::code::{Code, CodeError};
@@ -19,6 +20,8 @@ pub struct Grants<'a> {
     pub secrets: &'a BTreeMap<String, Arc<str>>,
     /// The contents of the function's `files`, in the manifest's order.
     pub folders: Vec<Arc<Snapshot>>,
+    /// The app's eventual buckets.
+    pub eventual: &'a BTreeSet<Label>,
     /// Where its log goes.
     pub log: Arc<dyn LogSink>,
     /// The time, in milliseconds since 1970, before which the host's clock is not believed.
@@ -33,6 +36,8 @@ pub struct Function {
     pub(crate) share: Arc<Share>,
     /// Its settings and its secrets.
     pub(crate) config: BTreeMap<String, Arc<str>>,
+    /// The buckets that it may open.
+    pub(crate) buckets: BTreeMap<Label, Consistency>,
     pub(crate) mounts: Vec<Mount>,
     pub(crate) egress: Option<Egress>,
     pub(crate) log: Arc<dyn LogSink>,
@@ -48,7 +53,9 @@ impl Function {
         let mounts = spec.files.iter().zip(grants.folders);
         let mounts =
             mounts.map(|((path, mount), folder)| Mount { path: path.clone(), folder, writable: mount.writable });
+        let kind = |name| if grants.eventual.contains(name) { Consistency::Eventual } else { Consistency::Strong };
         Ok(Self {
+            buckets: spec.buckets.iter().map(|name| (name.clone(), kind(name))).collect(),
             egress: Egress::new(&spec, grants.time_floor_ms).map_err(CodeError::Invalid)?,
             mounts: mounts.collect(),
             name,

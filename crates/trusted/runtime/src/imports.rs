@@ -5,7 +5,7 @@ use wasmtime::{Engine, Result, StoreContextMut};
 
 use crate::engine::Flavour;
 use crate::sandbox::Sandbox;
-use crate::{files, http_limits};
+use crate::{files, http_limits, state};
 
 /// Drafts are not compatible by their version numbers, so each one in use is named.
 const CONFIG: [&str; 4] = [
@@ -32,6 +32,7 @@ pub(crate) fn linker(engine: &Engine, flavour: Flavour) -> Result<Linker<Sandbox
         http_limits::add_p3(&mut linker)?;
     }
     linker.allow_shadowing(false);
+    state::add(&mut linker)?;
 
     type Caller<'a> = StoreContextMut<'a, Sandbox>;
     for name in CONFIG {

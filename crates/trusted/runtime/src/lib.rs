@@ -15,6 +15,7 @@ mod egress;
 mod engine;
 mod files;
 mod function;
+mod gate;
 mod handler;
 mod http_limits;
 mod imports;
@@ -23,6 +24,7 @@ mod lanes;
 mod meter;
 mod sandbox;
 mod share;
+mod state;
 
 pub use answer::Answer;
 pub use call::{Call, Report};

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use cloister_state::{Gate, Session};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::limits::size;
 use cloister_wire::receipt::{Outcome, Usage};
@@ -39,6 +40,9 @@ pub enum Failure {
     /// The caller left, or its request broke off.
     #[error("the request broke off")]
     Interrupted,
+    /// What it read or wrote was damaged, or did not become durable. Its session has the cause.
+    #[error("the app's state could not be read or stored")]
+    State,
 }
 
 impl From<Failure> for Problem {
@@ -46,7 +50,7 @@ impl From<Failure> for Problem {
         match failure {
             Failure::OutOfTime(_) => Cause::OutOfTime,
             Failure::InputTooLarge(_) => Cause::TooLarge,
-            Failure::Overloaded => Cause::Unavailable,
+            Failure::Overloaded | Failure::State => Cause::Unavailable,
             Failure::Interrupted => Cause::BadRequest,
             _ => Cause::FunctionFailed,
         }
@@ -61,7 +65,7 @@ impl From<Failure> for Outcome {
             Failure::OutOfTime(_) => Outcome::OutOfTime,
             Failure::OutOfMemory(_) => Outcome::OutOfMemory,
             Failure::InputTooLarge(_) | Failure::OutputTooLarge(_) => Outcome::TooLarge,
-            Failure::Overloaded | Failure::Interrupted => Outcome::Interrupted,
+            Failure::Overloaded | Failure::Interrupted | Failure::State => Outcome::Interrupted,
         }
     }
 }
@@ -69,6 +73,8 @@ impl From<Failure> for Outcome {
 /// Shared by all the parts of one call.
 pub(crate) struct Meter {
     pub share: Arc<Share>,
+    /// Its use of the app's state, if it has buckets.
+    pub session: Option<Arc<Session>>,
     memory: Pool,
     peak: AtomicU64,
     pub consumed: AtomicU64,
@@ -78,10 +84,11 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub fn new(share: Arc<Share>, memory: u64) -> Self {
+    pub fn new(share: Arc<Share>, session: Option<Arc<Session>>, memory: u64) -> Self {
         let [peak, consumed, egress_sent, egress_received] = [0; 4].map(AtomicU64::new);
         Self {
             share,
+            session,
             memory: Pool::new(memory),
             peak,
             consumed,
@@ -122,6 +129,17 @@ impl Meter {
 
     pub fn failure(&self) -> Option<Failure> {
         self.failure.get().copied()
+    }
+
+    /// What must open before anything that the call has made so far leaves it.
+    pub fn gate(&self) -> Option<Gate> {
+        self.session.as_ref()?.gate()
+    }
+
+    /// Waits for that.
+    pub async fn settle(&self) -> Result<(), Failure> {
+        let Some(gate) = self.gate() else { return Ok(()) };
+        gate.await.map_err(|_| Failure::State)
     }
 
     pub fn usage(&self, cpu_us: u64) -> Usage {

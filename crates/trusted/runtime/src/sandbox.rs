@@ -9,7 +9,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::console::Console;
-use crate::egress::Gate;
+use crate::egress::Outlet;
 use crate::files::Files;
 use crate::function::Function;
 use crate::lanes::TICKS_PER_SLICE;
@@ -34,7 +34,7 @@ pub(crate) struct Sandbox {
     pub files: Option<Files>,
     wasi: WasiCtx,
     http: WasiHttpCtx,
-    gate: Gate,
+    outlet: Outlet,
     /// The handles that have been paid for.
     handles: usize,
 }
@@ -57,7 +57,7 @@ impl Sandbox {
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(limits::HEADERS as usize);
         let engine = function.code.engine.clone();
-        let gate = Gate::new(function.clone(), meter.clone(), console.clone());
+        let outlet = Outlet::new(function.clone(), meter.clone(), console.clone());
         let mut store = Store::new(
             &engine,
             Self {
@@ -68,7 +68,7 @@ impl Sandbox {
                 files: None,
                 wasi: wasi.build(),
                 http,
-                gate,
+                outlet,
                 handles: FREE_HANDLES,
             },
         );
@@ -124,6 +124,6 @@ impl WasiView for Sandbox {
 
 impl WasiHttpView for Sandbox {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView { hooks: &mut self.gate, table: &mut self.table, ctx: &mut self.http }
+        WasiHttpCtxView { hooks: &mut self.outlet, table: &mut self.table, ctx: &mut self.http }
     }
 }

@@ -48,6 +48,10 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
+    pub fn new(key: SecretKey) -> Self {
+        Self { name: key.name("cloister log", &[]), key }
+    }
+
     /// Seals `body` as the block at `tip`, and gives the tip after it.
     pub fn extend(&self, writer: &Writer, tip: Tip, floor: u64, body: Bytes) -> (Sealed, Tip) {
         let previous = tip.previous.expect("a writer has read the block before its own");

@@ -1,17 +1,26 @@
-//! Sealed storage on an untrusted host: hash-chained logs, records kept in one, and large objects.
+//! Sealed storage on an untrusted host: the state engine, plain logs, and large objects.
+//!
+//! The engine follows PSL. From the bottom up: `tree` is its sorted runs; `replica` is its rules, free of
+//! I/O; `store` drives those against the host and the other workers; and `access` is what one call sees.
 //!
 //! Nothing leaves this crate unsealed, and nothing that the host returns leaves it unauthenticated.
 //!
 //! Internal to Cloister: this crate's interface changes without notice.
 #![forbid(unsafe_code)]
 
+mod access;
 mod chain;
 mod log;
 mod objects;
-mod records;
+mod replica;
+mod store;
+mod tree;
 mod vault;
 
+pub use access::{Array, Bucket, Gate, Lock, Session, Transaction};
 pub use log::Log;
 pub use objects::Shelf;
-pub use records::Records;
+pub use replica::Tuning;
+pub use store::{Notice, Peers, Store};
+pub use tree::Cache;
 pub use vault::{StoreError, Vault};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use cloister_crypto::{Digest, Sealed, SecretKey};
 use cloister_wire::Format;
-use cloister_wire::host::{Reply, Request};
+use cloister_wire::host::Request;
 
 use crate::chain::{Chain, Tip};
 use crate::vault::{StoreError, Vault};
@@ -28,8 +28,7 @@ pub struct Log {
 impl Log {
     /// The log that `key` seals and names, before its first block.
     pub fn new(vault: Vault, key: SecretKey, what: &'static str) -> Self {
-        let name = key.name("cloister log", &[]);
-        Self { vault, chain: Chain { key, name }, tip: Tip::ORIGIN, history: VecDeque::new(), what }
+        Self { vault, chain: Chain::new(key), tip: Tip::ORIGIN, history: VecDeque::new(), what }
     }
 
     /// The positions that the log holds, as far as this node knows it.
@@ -37,21 +36,9 @@ impl Log {
         self.tip.floor..self.tip.next
     }
 
-    /// Reads on, and returns a page of blocks: none at the log's end.
-    pub async fn advance<T: Format>(&mut self) -> Result<Vec<T>, StoreError> {
-        let (blocks, end) = self.fetch(self.tip.next).await?;
-        if blocks.is_empty() && end != self.tip.next {
-            return Err(self.missing(end.min(self.tip.next)));
-        }
-        let (bodies, tip) = self.accept(self.tip, blocks)?;
-        self.tip = tip;
-        self.history.clear();
-        Ok(bodies)
-    }
-
     /// Moves to the log's end, reading only its last block.
     pub async fn skip_to_end<T: Format>(&mut self) -> Result<(), StoreError> {
-        let (_, end) = self.fetch(u64::MAX).await?;
+        let (_, end) = self.vault.blocks(self.chain.name, u64::MAX).await?;
         if end < self.tip.next {
             return Err(self.missing(end));
         }
@@ -114,17 +101,12 @@ impl Log {
     }
 
     async fn page(&self, wanted: Range<u64>) -> Result<Vec<Sealed>, StoreError> {
-        let (mut blocks, _) = self.fetch(wanted.start).await?;
+        let (mut blocks, _) = self.vault.blocks(self.chain.name, wanted.start).await?;
         blocks.truncate(wanted.end.saturating_sub(wanted.start) as usize);
         if blocks.is_empty() {
             return Err(self.missing(wanted.start));
         }
         Ok(blocks)
-    }
-
-    async fn fetch(&self, from: u64) -> Result<(Vec<Sealed>, u64), StoreError> {
-        let pick = |reply| if let Reply::Blocks { blocks, end } = reply { Some((blocks, end)) } else { None };
-        self.vault.ask(Request::Read { log: self.chain.name, from }, pick).await
     }
 
     fn accept<T: Format>(&self, mut tip: Tip, blocks: Vec<Sealed>) -> Result<(Vec<T>, Tip), StoreError> {

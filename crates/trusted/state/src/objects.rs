@@ -108,13 +108,12 @@ impl Shelf {
     }
 
     async fn blob(&self, name: Name, part: u32, what: &str) -> Result<Option<Bytes>, StoreError> {
-        let pick = |reply| if let Reply::Blob(blob) = reply { Some(blob) } else { None };
-        let blob = self.vault.ask(Request::Get { object: self.object(name), part }, pick).await?;
+        let blob = self.vault.blob(Request::Get { object: self.object(name), part }).await?;
         let opened = blob.map(|blob| self.key.open(self.purpose, &self.place(name, part), blob));
         opened.transpose().map_err(|how| self.vault.tampered(what, how))
     }
 
-    fn object(&self, name: Name) -> Object {
+    pub(crate) fn object(&self, name: Name) -> Object {
         Object { space: self.space, name }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cloister_crypto::{Writer, WriterId};
+use cloister_crypto::{Name, Sealed, Writer, WriterId};
 use cloister_link::Host;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::attestation::{Endorsements, Evidence};
@@ -24,11 +24,21 @@ pub enum StoreError {
         /// The check that it failed.
         how: String,
     },
+    /// The engine would not do it, or another worker could not.
+    #[error(transparent)]
+    Refused(Problem),
+}
+
+impl StoreError {
+    pub(crate) fn refused(cause: Cause, detail: impl std::fmt::Display) -> Self {
+        Self::Refused(cause.because(detail))
+    }
 }
 
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         match error {
+            StoreError::Refused(problem) => return problem,
             StoreError::Fault(Fault::Full) => Cause::DiskFull,
             StoreError::Fault(Fault::Conflict | Fault::Unavailable) => Cause::Unavailable,
             StoreError::Fault(Fault::Damaged) | StoreError::Tampered { .. } => Cause::Tampered,
@@ -41,7 +51,7 @@ impl From<StoreError> for Halt {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Fault(Fault::Damaged) | StoreError::Tampered { .. } => Halt::Untrusted(error.to_string()),
-            StoreError::Fault(_) => Halt::Failed(error.to_string()),
+            StoreError::Fault(_) | StoreError::Refused(_) => Halt::Failed(error.to_string()),
         }
     }
 }
@@ -91,6 +101,16 @@ impl Vault {
     ) -> Result<T, StoreError> {
         let reply = self.host.ask(request).await.map_err(StoreError::Fault)?;
         pick(reply).ok_or_else(|| self.tampered("an answer of its store", "it does not fit the request"))
+    }
+
+    /// A page of a log's blocks, and the position after its last block.
+    pub(crate) async fn blocks(&self, log: Name, from: u64) -> Result<(Vec<Sealed>, u64), StoreError> {
+        let pick = |reply| if let Reply::Blocks { blocks, end } = reply { Some((blocks, end)) } else { None };
+        self.ask(Request::Read { log, from }, pick).await
+    }
+
+    pub(crate) async fn blob(&self, request: Request) -> Result<Option<Sealed>, StoreError> {
+        self.ask(request, |reply| if let Reply::Blob(blob) = reply { Some(blob) } else { None }).await
     }
 
     pub(crate) async fn write(&self, request: Request) -> Result<(), StoreError> {

@@ -44,6 +44,10 @@ pub struct Settings {
     pub admit: Vec<PublicKey>,
     /// Bytes of memory for all apps together; by default three quarters of what the node has.
     pub memory: Option<u64>,
+    /// Bytes of state for each app.
+    pub quota: u64,
+    /// Bytes of memory for the cache of state.
+    pub cache: u64,
     /// Time for one compilation.
     pub compile_time: Duration,
     /// Bytes of memory for one compilation.
@@ -65,6 +69,8 @@ impl Settings {
             owner: None,
             admit: Vec::new(),
             memory: None,
+            quota: limits::QUOTA,
+            cache: limits::CACHE,
             compile_time: limits::COMPILE_TIME,
             compile_memory: limits::COMPILE_MEMORY,
             mirror: None,
@@ -91,6 +97,8 @@ impl Settings {
             public_ip: self.public_ip.or(Some(self.listen.ip()).filter(|ip| !ip.is_unspecified())),
             owners: if open { Owners::Any } else { Owners::Only(self.admit.clone()) },
             memory: self.memory,
+            quota: self.quota,
+            cache: self.cache,
             compile_ms: self.compile_time.as_millis().try_into().unwrap_or(u64::MAX),
             compile_memory: self.compile_memory,
         })

@@ -11,7 +11,7 @@ use super::trust::{Trust, describe, with_facts};
 use crate::Context;
 use crate::output::facts;
 
-const NO_WITNESSES: &str = "none: a restart from an old disk, or a clone of the node, goes unnoticed";
+const NO_WITNESSES: &str = "none: only clients that hold a mark notice an old disk, or a clone of the node";
 
 #[derive(clap::Args)]
 pub struct Arguments {

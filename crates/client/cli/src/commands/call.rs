@@ -76,7 +76,16 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
     let status = response.status();
     let id = response.headers().get(header::CALL).and_then(|id| id.to_str().ok()?.parse::<CallId>().ok());
     let mut output = receipt.as_ref().map(|_| Hasher::default());
+    let has_state = response.headers().get_all(header::MARK).iter().count() > 1;
+    let is_streamed = !response.headers().contains_key(CONTENT_LENGTH);
     let delivered = deliver(response, &mut output).await;
+    if is_streamed
+        && delivered.is_ok()
+        && let Err(error) = connection.renew_marks(&target.app).await
+        && has_state
+    {
+        note(format!("warning: no mark covers what the call wrote after its headers: {error}"));
+    }
 
     // A call that failed has a receipt too. One that was refused before it ran has none.
     if let Some(path) = receipt.filter(|_| id.is_some() || delivered.is_ok()) {

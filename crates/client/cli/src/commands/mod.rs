@@ -8,6 +8,7 @@ pub mod deploy;
 pub mod dev;
 pub mod doctor;
 pub mod evidence;
+pub mod kv;
 pub mod logs;
 pub mod measure;
 pub mod new;

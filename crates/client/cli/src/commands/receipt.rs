@@ -11,6 +11,7 @@ use cloister_verify::{Expected, VerifiedReceipt};
 use cloister_wire::attestation::Evidence;
 use cloister_wire::receipt::{Outcome, Receipt, Stream};
 use cloister_wire::roster::Platform;
+use cloister_wire::state::Position;
 use cloister_wire::{limits, unix_millis};
 use serde_json::json;
 
@@ -108,6 +109,9 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
         Outcome::TooLarge => "a body was over its limit",
         Outcome::Interrupted => "the call was interrupted",
     };
+    let block = |position: Option<Position>| {
+        position.map_or("nothing".into(), |it| format!("at block {} of writer {:.8}", it.sequence, it.writer))
+    };
     let usage = &claims.usage;
     facts(
         "The receipt is valid.",
@@ -128,6 +132,7 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
             ("answer", &format!("{}; {outcome}", claims.status)),
             ("input", &body(&claims.input, checked[0])),
             ("output", &body(&claims.output, checked[1])),
+            ("state", &format!("read {}; wrote {}", block(claims.read), block(claims.wrote))),
             ("used", &format!("{} µs of CPU, {} bytes of memory at most", usage.cpu_us, usage.peak_memory)),
             ("egress", &format!("{} bytes sent, {} received", usage.egress_sent, usage.egress_received)),
             ("time", &format!("{}, by the host's clock", timestamp(claims.time_ms))),

@@ -65,6 +65,12 @@ pub struct Arguments {
     /// Memory for all apps together [default: three quarters of what the node has]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// State for each app [default: 16GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    quota: Option<u64>,
+    /// Memory for the cache of all apps' state [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    cache: Option<u64>,
     /// Time for compiling one component [default: 90s]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     compile_timeout: Option<Duration>,
@@ -84,6 +90,8 @@ pub async fn up(arguments: Arguments) -> Result<()> {
         owner: arguments.owner,
         admit: arguments.admit,
         memory: arguments.memory,
+        quota: arguments.quota.unwrap_or(limits::QUOTA),
+        cache: arguments.cache.unwrap_or(limits::CACHE),
         compile_time: arguments.compile_timeout.unwrap_or(limits::COMPILE_TIME),
         compile_memory: arguments.compile_memory.unwrap_or(limits::COMPILE_MEMORY),
     };

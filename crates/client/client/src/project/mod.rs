@@ -7,7 +7,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cloister_wire::Label;
@@ -33,6 +33,8 @@ pub struct Project {
     pub access: Access,
     /// Its functions.
     pub functions: BTreeMap<Label, Source>,
+    /// Its eventual buckets.
+    pub eventual: BTreeSet<Label>,
 }
 
 /// One function, with paths where the manifest will have digests.
@@ -72,6 +74,7 @@ impl Project {
     pub fn single(name: Label, access: Access, mut source: Source) -> Result<Self> {
         source.spec.buckets.insert("default".parse().map_err(Error::usage)?);
         let path = source.wasm.clone();
-        Ok(Self { path, name, access, functions: [("main".parse().map_err(Error::usage)?, source)].into() })
+        let functions = [("main".parse().map_err(Error::usage)?, source)].into();
+        Ok(Self { path, name, access, functions, eventual: BTreeSet::new() })
     }
 }

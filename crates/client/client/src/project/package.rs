@@ -44,7 +44,8 @@ impl Project {
             }
             functions.insert(name.clone(), spec);
         }
-        let manifest = Manifest { name: self.name.clone(), access: self.access, functions };
+        let manifest =
+            Manifest { name: self.name.clone(), access: self.access, functions, eventual: self.eventual.clone() };
         manifest.check().map_err(|cause| Error::file(&self.path, cause))?;
         let sources = self.functions.iter().map(|(name, source)| (name.clone(), source.wasm.clone())).collect();
         Ok(Package { manifest, artifacts, sources })

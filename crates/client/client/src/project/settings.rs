@@ -1,6 +1,6 @@
 //! The keys of `cloister.toml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::{Project, Source};
 use crate::table::{Document, Entry};
 use crate::{Error, Result};
 
-const APP_KEYS: &[&str] = &["name", "access", "function"];
+const APP_KEYS: &[&str] = &["name", "access", "function", "bucket"];
 const FUNCTION_KEYS: &[&str] = &[
     "source",
     "build",
@@ -35,6 +35,7 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     let document = Document { path: &path, text };
     let (table, folder) = (document.parse()?, path.parent().unwrap_or(Path::new("")));
     let (mut name, mut access, mut functions) = (None, Access::default(), BTreeMap::new());
+    let mut buckets = Vec::new();
     for entry in document.entries(&table) {
         match entry.key {
             "name" => name = Some(entry.parsed()?),
@@ -45,7 +46,8 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
                     functions.insert(name, function(&entry, folder)?);
                 }
             }
-            "bucket" | "workflow" => return Err(unsupported(&entry)),
+            "bucket" => buckets = entry.table()?,
+            "workflow" => return Err(unsupported(&entry)),
             _ => return Err(entry.unknown(APP_KEYS)),
         }
     }
@@ -53,7 +55,26 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     if functions.is_empty() {
         return Err(Error::file(&path, "it has no function").help("add [function.main] with source = \"main.wasm\""));
     }
-    Ok(Project { path, name, access, functions })
+    let mut eventual = BTreeSet::new();
+    for section in &buckets {
+        let bucket = section.key.parse().map_err(|cause: String| section.error(cause))?;
+        if !functions.values().any(|function| function.spec.buckets.contains(&bucket)) {
+            return Err(section.error("no function lists this bucket in its `buckets`"));
+        }
+        eventual.extend(is_eventual(section)?.then_some(bucket));
+    }
+    Ok(Project { path: path.clone(), name, access, functions, eventual })
+}
+
+fn is_eventual(section: &Entry) -> Result<bool> {
+    let kind = |text: &str| match text.to_lowercase().as_str() {
+        kind @ ("strong" | "eventual") => Ok(kind == "eventual"),
+        _ => Err(format!("it is \"strong\" or \"eventual\", and not {text:?}")),
+    };
+    let read = |entry: &Entry| {
+        if entry.key == "consistency" { entry.with(kind) } else { Err(entry.unknown(&["consistency"])) }
+    };
+    section.table()?.iter().try_fold(false, |_, entry| read(entry))
 }
 
 fn function(section: &Entry, folder: &Path) -> Result<Source> {

@@ -18,6 +18,8 @@ use crate::worker::Draft;
 
 /// How long the unread rest of a request may take to arrive, to be covered by the receipt.
 const REST_TIME: Duration = Duration::from_secs(10);
+/// Bytes of a refused request that are read all the same.
+const SHORT: u64 = 64 << 10;
 
 /// Hashes one body, and tells the receipt when it is dropped.
 struct Tally {
@@ -43,6 +45,19 @@ impl Drop for Tally {
     }
 }
 
+/// The body of a request that may yet be refused.
+pub struct Unread(pub Option<Incoming>);
+
+impl Drop for Unread {
+    /// Dropping a body resets its stream, and some clients then discard the refusal that says why.
+    fn drop(&mut self) {
+        let is_short = |body: &Incoming| body.size_hint().upper().is_some_and(|bytes| (1..=SHORT).contains(&bytes));
+        if let Some(mut body) = self.0.take().filter(is_short) {
+            tokio::spawn(tokio::time::timeout(REST_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        }
+    }
+}
+
 /// A request's body.
 pub struct Upload {
     /// `None` once it has ended or broken off.
@@ -52,8 +67,8 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn new(body: Incoming, draft: Option<Arc<Draft>>, limit: u64) -> Self {
-        Self { body: Some(body), tally: draft.map(|draft| Tally::new(draft, Part::Input)), limit }
+    pub fn new(mut body: Unread, draft: Option<Arc<Draft>>, limit: u64) -> Self {
+        Self { body: body.0.take(), tally: draft.map(|draft| Tally::new(draft, Part::Input)), limit }
     }
 }
 

@@ -1,21 +1,23 @@
-//! The way of a call: route, authorise, admit, run in a fresh sandbox, answer, and leave a receipt.
+//! The way of a call: route, authorise, admit, run in a fresh sandbox, pass the output gate, answer, and leave
+//! a receipt. Its marks have been checked before, and its answer gets new ones after.
 
 use std::sync::Arc;
 
 use cloister_keeper::App;
 use cloister_runtime::{Call, Report};
+use cloister_state::Session;
 use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::manifest::Access;
 use cloister_wire::{AppId, limits};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
-use super::bodies::{Reply, Upload};
+use super::bodies::{Reply, Unread, Upload};
 use super::connection::Connection;
 
-pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>) -> Result<Response<Reply>, Problem> {
+pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) -> Result<Response<Reply>, Problem> {
     let (keeper, worker) = (&connection.gateway.keeper, &connection.gateway.worker);
 
     // Route. From here on the call holds one release, whatever is deployed meanwhile.
@@ -38,7 +40,7 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>
         connection.require_owner(headers, release.app.record.owner)?;
     }
     let entry = release.function(function)?;
-    if request.body().size_hint().lower() > entry.spec.max_input {
+    if request.body().0.as_ref().is_some_and(|body| body.size_hint().lower() > entry.spec.max_input) {
         let limit = limits::size(entry.spec.max_input);
         return Err(Cause::TooLarge.because(format!("the request's body is over the function's limit of {limit}")));
     }
@@ -58,19 +60,24 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Incoming>
     *request.uri_mut() = inner;
     strip_platform_headers(request.headers_mut());
     let request = request.map(|body| Upload::new(body, draft.clone(), entry.spec.max_input));
-    let (busy, accounts) = (connection.busy(), draft.clone());
+    let session = (!entry.spec.buckets.is_empty()).then(|| Session::new(release.tenant.state.clone()));
+    let (busy, accounts) = (connection.busy(), draft.clone().map(|draft| (draft, session.clone())));
     let on_end = move |report: Report| {
-        accounts.into_iter().for_each(|draft| draft.ran(&report));
+        if let Some((draft, session)) = accounts {
+            draft.ran(&report);
+            session.map(|session| tokio::spawn(draft.used(session)));
+        }
         drop((seat, busy));
     };
-    let mut response = match function.call(Call { request, stdio, on_end }).await {
+    // The runtime holds back each part of the answer until what it rests on is durable.
+    let mut response = match function.call(Call { request, stdio, session: session.clone(), on_end }).await {
         Ok(mut response) => {
             strip_platform_headers(response.headers_mut());
             // All apps share one origin, and this header would let one's script intercept the others.
             response.headers_mut().remove("service-worker-allowed");
             response.map(Reply::from)
         }
-        Err(failure) => Problem::from(failure).into_response(),
+        Err(failure) => session.and_then(|it| it.failure()).map_or(failure.into(), Problem::from).into_response(),
     };
 
     // Answer. The receipt is issued once the function has ended and both bodies have passed.

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
-use super::bodies::Reply;
+use super::bodies::{Reply, Unread};
 use super::{Gateway, call, routes};
 
 /// Bytes of request bodies that one HTTP/2 stream, and one connection, may have in flight.
@@ -85,12 +85,18 @@ pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
 impl Connection {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
         let _busy = self.busy();
-        let answer = if request.uri().path().starts_with(api::PREFIX) {
-            Box::pin(routes::answer(&self, request)).await
-        } else {
-            call::answer(&self, request).await
+        if let Err(refusal) = self.gateway.check_marks(request.headers()).await {
+            drop(Unread(Some(request.into_body())));
+            return Ok(refusal.into_response());
+        }
+        let uri = request.uri().clone();
+        let (answer, path) = match uri.path().strip_prefix(api::PREFIX) {
+            Some(route) => (Box::pin(routes::answer(&self, request)).await, route.strip_prefix("apps/")),
+            None => (call::answer(&self, request.map(|body| Unread(Some(body)))).await, uri.path().strip_prefix('/')),
         };
-        Ok(answer.unwrap_or_else(Problem::into_response))
+        let mut response = answer.unwrap_or_else(Problem::into_response);
+        self.gateway.add_marks(path.and_then(|path| path.split('/').next()).unwrap_or_default(), &mut response);
+        Ok(response)
     }
 
     /// Serves until the caller leaves, the node closes, or nothing has happened for too long.

@@ -4,6 +4,7 @@ mod bodies;
 mod call;
 mod certificates;
 mod connection;
+mod marks;
 mod routes;
 
 use std::net::IpAddr;

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use cloister_keeper::App;
+use cloister_state::Session;
 use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::attestation::{Challenge, Subject};
+use cloister_wire::manifest::Consistency;
+use cloister_wire::state::{Found, Query, check_row};
 use cloister_wire::{Format, limits};
 use futures::TryStreamExt;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -38,7 +41,10 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
         (&Method::POST, ["changes"]) => {
             let caller = connection.known_caller(headers)?;
             let upload = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
-            json(&worker.change(caller, upload).await?.describe(Some(caller)))
+            let app = worker.change(caller, upload).await?;
+            let mut response = json(&app.describe(Some(caller)))?;
+            connection.gateway.add_marks(app.name.as_str(), &mut response);
+            Ok(response)
         }
         (&Method::GET, ["apps"]) => {
             let caller = connection.known_caller(headers)?;
@@ -54,6 +60,11 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
             let page = release.tenant.log.read(from, query.any(|pair| pair == "wait"));
             let page = connection.gateway.close_connections.run_until_cancelled(page).await;
             json(&page.ok_or_else(|| Cause::Unavailable.because("the node is stopping"))??)
+        }
+        (&Method::POST, ["apps", name, "state"]) => {
+            let release = release(name)?;
+            connection.require_owner(headers, release.app.record.owner)?;
+            query(&release, body).await
         }
         (&Method::GET, ["apps", name, "receipts", call]) => {
             let call = call.parse().map_err(|cause| Cause::BadRequest.because(format!("not a call's id: {cause}")))?;
@@ -80,6 +91,26 @@ async fn attest(connection: &Connection, body: Incoming) -> Answer {
     let attestation =
         tokio::spawn(async move { (keeper.cluster().attest(Subject::Session { nonce, binding, ca }).await, turn).0 });
     Ok(typed(BINARY, attestation.await.ok().and_then(Result::ok).ok_or_else(busy)?.encode()))
+}
+
+/// Reads or writes an app's buckets, for its owner.
+async fn query(release: &Release, body: Incoming) -> Answer {
+    let bad = |cause: &dyn std::fmt::Display| Cause::BadRequest.because(format!("bad query: {cause}"));
+    let body = timeout(limits::IDLE_TIME, Limited::new(body, limits::FRAME).collect()).await;
+    let body = body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes();
+    let session = Session::new(release.tenant.state.clone());
+    let found = match Query::decode(&body).map_err(|cause| bad(&cause))? {
+        Query::Read(read) => session.read(Consistency::Strong, &read).await?,
+        Query::Write(writes) => {
+            writes
+                .iter()
+                .try_for_each(|(key, value)| check_row(key, value.as_deref()))
+                .map_err(|it| Cause::Invalid.because(it))?;
+            session.commit(Consistency::Strong, Vec::new(), writes).await.map(|_| Found::default())?
+        }
+    };
+    session.settle().await?;
+    Ok(typed(BINARY, found.encode()))
 }
 
 fn json(value: &impl serde::Serialize) -> Answer {

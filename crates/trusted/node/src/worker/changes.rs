@@ -88,6 +88,7 @@ impl Worker {
         let app = self.keeper.commit(&authorised).await?;
         if self.release(&app).is_none() {
             tenant.log.remove().await;
+            let _ = tenant.state.remove().await;
         }
         let _ = tenant.sweep(&app.manifests).await;
         Ok(app)
@@ -111,7 +112,7 @@ async fn prepare(
         }
     }
     for entry in &entries {
-        entry.load(tenant, &Default::default(), 0).await?;
+        entry.load(tenant, &Default::default(), &manifest.eventual, 0).await?;
     }
     Ok(entries)
 }

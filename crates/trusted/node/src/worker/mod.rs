@@ -108,6 +108,11 @@ impl Worker {
         loop {
             sleep(HOUSEKEEPING).await;
             self.all_releases().iter().for_each(|release| release.tenant.receipts.expire());
+            // What fails now is due again the next time.
+            let _ = self.keeper.tidy().await;
+            for release in self.all_releases() {
+                let _ = release.tenant.state.tidy().await;
+            }
         }
     }
 

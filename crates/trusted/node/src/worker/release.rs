@@ -1,13 +1,14 @@
 //! An app as one change left it: a version, its secrets, and its functions, loaded on first use.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use cloister_keeper::App;
 use cloister_runtime::{Code, CodeError, Function, Grants, Snapshot};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::{Label, manifest};
+use http::HeaderValue;
 use tokio::sync::OnceCell;
 
 use super::tenant::Tenant;
@@ -15,6 +16,8 @@ use super::tenant::Tenant;
 pub struct Release {
     pub app: Arc<App>,
     pub tenant: Arc<Tenant>,
+    /// The mark of this point in its records, as a header.
+    pub mark: OnceLock<Option<HeaderValue>>,
     functions: HashMap<Label, Entry>,
 }
 
@@ -32,7 +35,7 @@ impl Release {
     pub(super) fn new(app: Arc<App>, tenant: Arc<Tenant>) -> Self {
         let functions = app.current().into_iter().flat_map(|(_, manifest)| &manifest.functions);
         let functions = functions.map(|(name, spec)| (name.clone(), Entry::new(&tenant, name, spec))).collect();
-        Self { app, tenant, functions }
+        Self { app, tenant, mark: OnceLock::new(), functions }
     }
 
     pub fn function(&self, name: &str) -> Result<&Entry, Problem> {
@@ -51,7 +54,8 @@ impl Release {
         if let Some(function) = entry.loaded.get() {
             return Ok(function);
         }
-        let load = || entry.load(&self.tenant, &self.app.secrets, self.app.record.time_ms);
+        let eventual = self.app.current().map(|(_, manifest)| manifest.eventual.clone()).unwrap_or_default();
+        let load = || entry.load(&self.tenant, &self.app.secrets, &eventual, self.app.record.time_ms);
         Box::pin(entry.loaded.get_or_try_init(load)).await
     }
 }
@@ -77,6 +81,7 @@ impl Entry {
         &self,
         tenant: &Tenant,
         secrets: &BTreeMap<String, Arc<str>>,
+        eventual: &BTreeSet<Label>,
         time_floor_ms: u64,
     ) -> Result<Arc<Function>, Problem> {
         let load = async {
@@ -90,8 +95,14 @@ impl Entry {
                 };
                 folders.push(cell.get_or_try_init(fetch).await?.clone());
             }
-            let grants =
-                Grants { share: tenant.share.clone(), secrets, folders, log: tenant.log.clone(), time_floor_ms };
+            let grants = Grants {
+                share: tenant.share.clone(),
+                secrets,
+                folders,
+                eventual,
+                log: tenant.log.clone(),
+                time_floor_ms,
+            };
             Function::new(self.name.clone(), self.spec.clone(), code, grants)
         };
         load.await.map(Arc::new).map_err(|cause| cause.about(&self.name))

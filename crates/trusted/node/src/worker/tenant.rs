@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use cloister_crypto::{Digest, Name, SecretKey};
 use cloister_keeper::Cluster;
 use cloister_runtime::{Code, Library, Share, Snapshot};
-use cloister_state::{Shelf, StoreError};
+use cloister_state::{Shelf, Store, StoreError};
 use cloister_wire::manifest::Manifest;
 use cloister_wire::{AppId, Label};
 use tokio::sync::OnceCell;
@@ -20,6 +20,7 @@ use super::shared::Shared;
 pub struct Tenant {
     pub log: Arc<Logbook>,
     pub receipts: Arc<Book>,
+    pub state: Store,
     pub(super) share: Arc<Share>,
     pub(super) queue: Queue,
     pub(super) library: Library,
@@ -36,6 +37,7 @@ impl Tenant {
         Self {
             log: Logbook::new(cluster.function_log(key)),
             receipts: Book::new(notary.clone()),
+            state: cluster.state(key),
             queue: Queue::new(),
             library: Library::new(share.clone(), cluster.machine_code(app)),
             share,

@@ -1,12 +1,14 @@
 //! Blobs as files: `blobs/SPACE/OBJECT/PART`.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cloister_crypto::{Name, Sealed};
 use cloister_wire::host::{Fault, Object};
 use cloister_wire::limits;
+use cloister_wire::state::Span;
 
 use crate::folder::{sync_folder, write_durably};
 
@@ -32,11 +34,12 @@ impl Blobs {
         folder.ancestors().skip(1).take(2).try_for_each(sync_folder)
     }
 
-    pub fn get(&self, object: Object, part: u32) -> io::Result<Option<Sealed>> {
-        let Some(file) = found(File::open(self.folder(object).join(part.to_string())))? else { return Ok(None) };
+    pub fn get(&self, object: Object, span: Span) -> io::Result<Option<Sealed>> {
+        let Some(file) = found(File::open(self.folder(object).join(span.part.to_string())))? else { return Ok(None) };
         // A file that has grown past any blob's size still has to reach the node, to be refused by name.
-        let mut bytes = Vec::new();
-        file.take(limits::FRAME as u64 / 2).read_to_end(&mut bytes)?;
+        let rest = file.metadata()?.len().saturating_sub(span.offset.into());
+        let mut bytes = vec![0; rest.min(span.length.into()).min(limits::FRAME as u64 - limits::MIB) as usize];
+        file.read_exact_at(&mut bytes, span.offset.into())?;
         Ok(Some(Sealed::from_store(bytes)))
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use blobs::Blobs;
 use cloister_wire::host::{Fault, Halt, Reply, Request};
+use cloister_wire::state::Span;
 use logs::Logs;
 use parking_lot::Mutex;
 
@@ -45,7 +46,10 @@ impl Parts {
         let done = |()| Reply::Done;
         match request {
             Request::Put { object, part, blob } => blobs.put(object, part, &blob).map(done).map_err(blobs::fault),
-            Request::Get { object, part } => blobs.get(object, part).map(Reply::Blob).map_err(blobs::fault),
+            Request::Get { object, part } => {
+                blobs.get(object, Span { part, offset: 0, length: u32::MAX }).map(Reply::Blob).map_err(blobs::fault)
+            }
+            Request::Slice { object, span } => blobs.get(object, span).map(Reply::Blob).map_err(blobs::fault),
             Request::Delete { object } => blobs.delete(object).map(done).map_err(blobs::fault),
             Request::List { space, after } => blobs.list(space, after).map(Reply::Names).map_err(blobs::fault),
             Request::Append { log, position, block } => match logs.lock().append(log, position, &block) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cloister_crypto::{Digest, Hasher, merkle, random};
 use cloister_keeper::App;
 use cloister_runtime::{Failure, Report};
+use cloister_state::Session;
 use cloister_wire::manifest::Version;
 use cloister_wire::receipt::{CallId, Claims, Opening, Outcome, Part, Salt, Stream, Usage};
 use cloister_wire::{Format, unix_millis};
@@ -43,6 +44,8 @@ impl Book {
             input: unseen.clone(),
             output: unseen,
             usage: Usage::default(),
+            read: None,
+            wrote: None,
             time_ms: 0,
         };
         self.pages.lock().running.insert(call);
@@ -70,6 +73,15 @@ impl Draft {
     pub fn ran(&self, report: &Report) {
         self.claims.lock().usage = report.usage;
         report.failure.into_iter().for_each(|failure| self.failed(failure));
+    }
+
+    /// Holds the receipt until all that the call read and wrote is durable, and states where.
+    pub async fn used(self: Arc<Self>, session: Arc<Session>) {
+        if session.settle().await.is_err() {
+            self.failed(Failure::State);
+        }
+        let claims = &mut *self.claims.lock();
+        [claims.read, claims.wrote] = session.positions();
     }
 
     pub fn failed(&self, failure: Failure) {

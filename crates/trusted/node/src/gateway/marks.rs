@@ -1,0 +1,71 @@
+//! Checks the marks that a request brings, and gives its answer new ones.
+
+use cloister_keeper::App;
+use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::limits;
+use cloister_wire::mark::{History, Mark};
+use cloister_wire::state::Position;
+use http::{HeaderMap, HeaderValue, Response};
+
+use super::Gateway;
+
+impl Gateway {
+    /// Refuses a request whose sender has seen history that this node lacks.
+    pub(super) async fn check_marks(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let texts = headers.get_all(header::MARK).iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+        let genuine = |text| {
+            let (mark, bytes, tag) = Mark::from_header(text)?;
+            self.keeper.cluster().marks().accepts(&bytes, &tag).then_some(mark)
+        };
+        let marks: Option<Vec<_>> = texts.take(limits::MARKS + 1).map(genuine).collect();
+        let forged =
+            || Cause::BadRequest.because(format!("a mark is not this cluster's, or there are over {}", limits::MARKS));
+        for mark in marks.filter(|marks| marks.len() <= limits::MARKS).ok_or_else(forged)? {
+            if !Box::pin(self.reaches(&mark)).await? {
+                let lost = if mark.history == History::State {
+                    "writes to the state"
+                } else {
+                    "changes to the versions or secrets"
+                };
+                return Err(Cause::RolledBack.because(format!(
+                    "the node lacks {lost} of `{}` that you have seen: its host has rolled it back, or forked it",
+                    mark.app
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn reaches(&self, mark: &Mark) -> Result<bool, Problem> {
+        if mark.history == History::Records {
+            return self.keeper.reaches(&mark.positions).await;
+        }
+        let Some(app) = self.keeper.app(mark.app.as_str()).filter(|app| app.record.born >= mark.change) else {
+            return Ok(false);
+        };
+        match self.worker.release(&app).filter(|release| release.app.record.born == mark.change) {
+            Some(release) => Ok(release.tenant.state.reaches(&mark.positions).await?),
+            // Its owner has deleted that state.
+            None => Ok(true),
+        }
+    }
+
+    /// They cover all that is durable by now, and so all that has passed the output gate.
+    pub(super) fn add_marks<B>(&self, app: &str, response: &mut Response<B>) {
+        let Some(app) = self.keeper.app(app) else { return };
+        let records = |app: &App| self.mark(app, History::Records, app.record.counter, app.positions.clone());
+        let marks = match self.worker.release(&app) {
+            Some(it) => [
+                it.mark.get_or_init(|| records(&it.app)).clone(),
+                self.mark(&it.app, History::State, it.app.record.born, it.tenant.state.positions()),
+            ],
+            None => [records(&app), None],
+        };
+        marks.into_iter().flatten().for_each(|mark| _ = response.headers_mut().append(header::MARK, mark));
+    }
+
+    fn mark(&self, app: &App, history: History, change: u64, positions: Vec<Position>) -> Option<HeaderValue> {
+        let mark = (!positions.is_empty()).then(|| Mark { app: app.name.clone(), history, change, positions })?;
+        mark.to_header(|bytes| self.keeper.cluster().marks().tag(bytes)).try_into().ok()
+    }
+}

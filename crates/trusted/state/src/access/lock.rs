@@ -1,0 +1,74 @@
+//! Release-consistent locks: whoever gets one sees all that earlier holders wrote before they let go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloister_crypto::random;
+use cloister_wire::api::Cause;
+use cloister_wire::limits;
+use cloister_wire::state::Section;
+
+use super::bucket::within;
+use crate::store::Ask;
+use crate::{Bucket, Session, StoreError};
+
+/// A lock that a call holds. Dropping this lets go of it.
+pub struct Lock {
+    /// `None` once it has been let go.
+    session: Option<Arc<Session>>,
+    grant: u64,
+    /// Whether another worker granted it.
+    is_remote: bool,
+}
+
+impl Lock {
+    /// Takes the bucket's lock of that name, unless that takes longer than `wait`. Waiters take turns.
+    pub async fn acquire(bucket: &Bucket, name: &str, wait: Duration) -> Result<Option<Self>, StoreError> {
+        within("the lock's name", name.len(), limits::KEY)?;
+        let (session, name) = (&bucket.session, Section::Values.key(&bucket.name, name.as_bytes()));
+        let (store, wait, grant) = (&session.store, wait.min(limits::TIMEOUT), u64::from_le_bytes(random()));
+        store.open().await?;
+        // Made first, so that a grant whose answer is lost is given back.
+        let lock = Self { session: Some(session.clone()), grant, is_remote: !store.leads() };
+        let granted = if lock.is_remote {
+            store.at_leader(Ask::Acquire { name, grant, wait }).await?.done
+        } else {
+            store.grant(name, grant, wait, session).await?
+        };
+        session.seen.lock().grants.extend(granted.then_some(grant));
+        Ok(granted.then_some(lock))
+    }
+
+    /// Lets go. It is an error if the lock was lost meanwhile, so that another call may have held it too.
+    pub async fn release(mut self) -> Result<(), StoreError> {
+        let held = match self.end() {
+            Ok(held) => held,
+            Err(remote) => remote.await?,
+        };
+        held.then_some(()).ok_or_else(|| StoreError::refused(Cause::Unavailable, "the lock had been lost"))
+    }
+
+    /// Tells whether it was still held, or else gives the work that will.
+    fn end(&mut self) -> Result<bool, impl Future<Output = Result<bool, StoreError>> + use<>> {
+        let Some(session) = self.session.take() else { return Ok(false) };
+        let (store, grant) = (session.store.clone(), self.grant);
+        session.seen.lock().grants.retain(|held| *held != grant);
+        if !self.is_remote {
+            // The next holder reads the writes that are pending here, and so owes their rounds too.
+            store.with(|replica| session.fence(replica));
+            return Ok(store.revoke(grant));
+        }
+        Err(async move {
+            let settled = session.settle().await;
+            let told = store.at_leader(Ask::Release(grant, store.positions())).await?;
+            settled.map(|()| told.done)
+        })
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let tasks = self.session.as_ref().map(|session| session.store.tasks.clone());
+        tasks.zip(self.end().err()).map(|(tasks, remote)| tasks.spawn(remote));
+    }
+}

@@ -1,0 +1,163 @@
+//! One call's reads and writes, and its output gate.
+//!
+//! A write returns at once. In exchange, nothing may leave the call until a [`Gate`] that was taken after it
+//! has opened: then all that the call wrote or read is durable, and no other leader has come between.
+
+use std::sync::Arc;
+
+use cloister_wire::api::Cause;
+use cloister_wire::host::Fault;
+use cloister_wire::limits::size;
+use cloister_wire::manifest::Consistency;
+use cloister_wire::state::{Found, Position, Read, Writes};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use crate::replica::{Commit, OWN, Replica, STRONG, Seen, Step};
+use crate::store::Ask;
+use crate::{Store, StoreError};
+
+/// Opens, or fails for good.
+pub type Gate = BoxFuture<'static, Result<(), StoreError>>;
+
+/// One call's use of a store.
+pub struct Session {
+    pub(crate) store: Store,
+    pub(crate) seen: Mutex<Seen>,
+}
+
+impl Session {
+    /// A call that has seen nothing yet.
+    pub fn new(store: Store) -> Arc<Self> {
+        Arc::new(Self { store, seen: Mutex::default() })
+    }
+
+    /// The gate for all that the call has done so far, unless it is open already.
+    pub fn gate(self: &Arc<Self>) -> Option<Gate> {
+        let mut seen = self.seen.lock();
+        if let Err(failure) = seen.review() {
+            return Some(std::future::ready(Err(failure)).boxed());
+        }
+        let rounds = Some(seen.rounds(None).cloned().collect::<Vec<_>>()).filter(|rounds| !rounds.is_empty())?;
+        let session = self.clone();
+        Some(Box::pin(async move {
+            for round in rounds {
+                let _ = round.wait().await;
+            }
+            session.seen.lock().review()
+        }))
+    }
+
+    /// Waits for that gate.
+    pub async fn settle(self: &Arc<Self>) -> Result<(), StoreError> {
+        let Some(gate) = self.gate() else { return Ok(()) };
+        gate.await
+    }
+
+    /// Why nothing more may leave the call.
+    pub fn failure(&self) -> Option<StoreError> {
+        self.seen.lock().review().err()
+    }
+
+    /// The newest durable blocks that it has read from and written to.
+    pub fn positions(&self) -> [Option<Position>; 2] {
+        let seen = self.seen.lock();
+        [seen.read, seen.wrote]
+    }
+
+    /// Reads keys of the engine's.
+    pub async fn read(self: &Arc<Self>, kind: Consistency, read: &Read) -> Result<Found, StoreError> {
+        let is_strong = kind == Consistency::Strong;
+        let found = async {
+            self.store.open().await?;
+            if is_strong && !self.store.leads() {
+                let told = Box::pin(self.store.forward(Ask::Read(read.clone()))).await?;
+                self.seen.lock().note(told.positions.first().copied(), false);
+                // The answer's mark has to cover what was read.
+                return self.store.reaches(&told.positions).await.map(|_| told.found);
+            }
+            self.read_here(read, is_strong).await
+        };
+        self.heed(found.await)
+    }
+
+    /// Makes `writes` if each of `checks` still gives what it gave, and tells whether it did.
+    pub async fn commit(
+        self: &Arc<Self>,
+        kind: Consistency,
+        checks: Vec<(Read, Found)>,
+        writes: Writes,
+    ) -> Result<bool, StoreError> {
+        let (commit, is_strong) = (Commit { checks, writes }, kind == Consistency::Strong);
+        let done = async {
+            self.store.open().await?;
+            let leads = self.store.leads();
+            if leads || !is_strong {
+                return self.commit_here(if leads { STRONG } else { OWN }, &commit, is_strong).await;
+            }
+            self.settle().await?;
+            let grants = self.seen.lock().grants.clone();
+            let told = self.store.at_leader(Ask::Commit(commit, grants)).await?;
+            self.seen.lock().note(told.positions.first().copied(), told.done);
+            Ok(told.done)
+        };
+        self.heed(done.await)
+    }
+
+    /// A function could take damage for an absent key, so damage ends the call.
+    fn heed<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
+        if let Err(damage @ (StoreError::Tampered { .. } | StoreError::Fault(Fault::Damaged))) = &result {
+            self.seen.lock().failure.get_or_insert_with(|| damage.clone());
+        }
+        result
+    }
+
+    /// A deposed leader would serve old data, so what it read stands only after a round that begins later.
+    pub(crate) fn fence(&self, replica: &mut Replica) {
+        if !self.store.is_alone() {
+            self.seen.lock().owe(&replica.lanes[STRONG].next_round(), STRONG, false);
+        }
+    }
+
+    pub(crate) async fn read_here(&self, read: &Read, is_strong: bool) -> Result<Found, StoreError> {
+        self.seen.lock().review()?;
+        let attempt = self.store.attempt(|replica, pages| {
+            let found = replica.read(read, pages, &mut self.seen.lock())?;
+            is_strong.then(|| self.fence(replica));
+            Some(found)
+        });
+        attempt.await
+    }
+
+    pub(crate) async fn commit_here(&self, lane: usize, commit: &Commit, is_strong: bool) -> Result<bool, StoreError> {
+        let (store, mut has_compacted) = (&self.store, false);
+        loop {
+            let attempt = store.attempt(|replica, pages| {
+                let step = replica.commit(lane, commit, &store.tuning, pages, &mut self.seen.lock())?;
+                (is_strong && !commit.checks.is_empty()).then(|| self.fence(replica));
+                Some(step)
+            });
+            match attempt.await?? {
+                Step::Taken => return Ok(true),
+                Step::Outdated => return Ok(false),
+                Step::Doubtful(round) => {
+                    let position = round.wait().await?;
+                    self.seen.lock().note(position, true);
+                    return Ok(true);
+                }
+                Step::Wait(round) => drop(round.wait().await),
+                Step::Join => store.detach(|store| async move { store.join().await }).await?,
+                Step::Checkpoint => drop(store.at_leader(Ask::Checkpoint { everything: false }).await?),
+                Step::Compact if has_compacted => {
+                    let quota = size(store.tuning.quota);
+                    return Err(StoreError::refused(
+                        Cause::OverQuota,
+                        format!("the app's state is at its quota of {quota}"),
+                    ));
+                }
+                Step::Compact => has_compacted = store.at_leader(Ask::Checkpoint { everything: true }).await?.done,
+            }
+        }
+    }
+}

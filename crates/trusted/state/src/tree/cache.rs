@@ -1,0 +1,86 @@
+//! The node's cache of pages. A page never changes, so whatever is evicted, no read goes back.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use cloister_crypto::Name;
+use cloister_wire::state::Span;
+use hashlink::LinkedHashMap;
+use parking_lot::Mutex;
+
+use super::Page;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct PageId {
+    pub run: Name,
+    pub span: Span,
+}
+
+impl PageId {
+    /// What its seal binds it to. A run's name is used once, so the report's root vouches for each page.
+    pub fn place(run: Name, part: u32, offset: u32) -> Vec<u8> {
+        [&run.0[..], &part.to_be_bytes(), &offset.to_be_bytes()].concat()
+    }
+}
+
+impl Hash for PageId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(u64::from_ne_bytes(self.run.0.as_chunks().0[0]));
+        state.write_u64(u64::from(self.span.part) << 32 | u64::from(self.span.offset));
+    }
+}
+
+/// The memory that all the stores of a node share.
+pub struct Cache {
+    pub(crate) capacity: usize,
+    /// The least recently used first, and their bytes.
+    pages: Mutex<(LinkedHashMap<PageId, Arc<Page>>, usize)>,
+    /// The memory of all tables. Past half the capacity, stores make checkpoints early.
+    pub(crate) tables: AtomicUsize,
+}
+
+impl Cache {
+    /// A cache of so many bytes.
+    pub fn new(capacity: u64) -> Arc<Self> {
+        Arc::new(Self { capacity: capacity as usize, pages: Mutex::default(), tables: 0.into() })
+    }
+
+    pub(crate) fn insert(&self, id: PageId, page: Arc<Page>) {
+        let (pages, bytes) = &mut *self.pages.lock();
+        *bytes += page.memory();
+        *bytes -= pages.insert(id, page).map_or(0, |old| old.memory());
+        while *bytes > self.capacity
+            && let Some((_, oldest)) = pages.pop_front()
+        {
+            *bytes -= oldest.memory();
+        }
+    }
+
+    pub(crate) fn forget(&self, runs: &[Name]) {
+        let (pages, bytes) = &mut *self.pages.lock();
+        pages.retain(|id, _| !runs.contains(&id.run));
+        *bytes = pages.values().map(|page| page.memory()).sum();
+    }
+}
+
+/// Pages as one operation gets them, with no I/O. It notes those that are missing, and is run again with them.
+pub struct Pages<'a> {
+    cache: &'a Cache,
+    pub fetched: HashMap<PageId, Arc<Page>>,
+    pub missing: Vec<PageId>,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(cache: &'a Cache) -> Self {
+        Self { cache, fetched: HashMap::new(), missing: Vec::new() }
+    }
+
+    pub fn get(&mut self, run: Name, span: Span) -> Option<Arc<Page>> {
+        let id = PageId { run, span };
+        let page = self.fetched.get(&id).cloned().or_else(|| self.cache.pages.lock().0.to_back(&id).cloned());
+        self.missing.extend(page.is_none().then_some(id));
+        page
+    }
+}

@@ -1,0 +1,125 @@
+//! PSL's workload: YCSB's Zipfian keys, with 100-byte values, in batches of 20.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use tempfile::TempDir;
+
+use super::wrk;
+use crate::server::Cluster;
+use crate::shell::{Run, command, repository};
+
+pub const KEYS: u64 = 300_000;
+pub const CLIENTS: usize = 32;
+pub const BATCH: usize = 20;
+pub const VALUE: usize = 100;
+/// Batches in one client's trace, which it goes round.
+const BATCHES: usize = 2000;
+const SKEW: f64 = 0.99;
+
+/// Makes each line of a file the body of a request.
+const SCRIPT: &str = r#"
+local requests, at = {}, 0
+function init(args) for line in io.lines(args[1]) do requests[#requests + 1] = wrk.format("POST", nil, nil, line) end end
+function request() at = at % #requests + 1; return requests[at] end
+"#;
+
+/// A key, and the value to write to it, unless it is to be read.
+pub type Operation = (String, Option<String>);
+
+fn operation(rng: &mut Rng, key: u64, is_write: bool) -> Operation {
+    (format!("user{key:010}"), is_write.then(|| (0..VALUE).map(|_| rng.alphanumeric()).collect()))
+}
+
+/// Writes each key once.
+pub fn load(keys: u64) -> impl Iterator<Item = Operation> {
+    let mut rng = Rng::with_seed(0);
+    (0..keys).map(move |rank| operation(&mut rng, scatter(rank, keys), true))
+}
+
+/// The popular keys are not neighbours. The factor is prime, so this is a permutation.
+fn scatter(rank: u64, keys: u64) -> u64 {
+    rank * 2_654_435_761 % keys
+}
+
+fn encode(operations: &[Operation]) -> String {
+    operations.iter().map(|(key, value)| value.as_ref().map_or(format!("r{key}"), |it| format!("w{key}{it}"))).collect()
+}
+
+/// What each client does.
+pub struct Traces {
+    pub clients: Vec<Vec<Operation>>,
+    folder: TempDir,
+}
+
+impl Traces {
+    pub fn new(keys: u64, percent_writes: u8) -> Result<Self> {
+        let add = |sum: &mut f64, rank: u64| Some((*sum += (rank as f64).powf(-SKEW), *sum).1);
+        let (sums, mut rng): (Vec<_>, _) = ((1..=keys).scan(0.0, add).collect(), Rng::with_seed(1));
+        let mut draw = |_| {
+            let (place, is_write) = (rng.f64() * sums[sums.len() - 1], rng.u8(..100) < percent_writes);
+            operation(&mut rng, scatter(sums.partition_point(|sum| *sum < place) as u64, keys), is_write)
+        };
+        let clients: Vec<Vec<_>> = (0..CLIENTS).map(|_| (0..BATCHES * BATCH).map(&mut draw).collect()).collect();
+
+        let folder = TempDir::new()?;
+        for (index, trace) in clients.iter().enumerate() {
+            fs::write(folder.path().join(index.to_string()), encode(trace))?;
+        }
+        let batches: Vec<_> = clients.iter().flat_map(|trace| trace.chunks(BATCH)).map(encode).collect();
+        fs::write(folder.path().join("batches"), batches.join("\n"))?;
+        fs::write(folder.path().join("script.lua"), SCRIPT)?;
+        Ok(Self { clients, folder })
+    }
+}
+
+/// A node with the benchmark's function, and its keys loaded.
+pub struct Loaded(pub Cluster);
+
+impl Loaded {
+    pub fn new(program: &Path, keys: u64, flags: &[&str]) -> Result<Self> {
+        let cluster = Cluster::start_with(program.into(), flags)?;
+        cluster.cloister(&["attest", &cluster.url, "--allow-sim", "--ca-out"]).arg(cluster.file("ca.pem")).read()?;
+        let function = repository("target/guests/wasm32-wasip2/release/ycsb.wasm");
+        cluster.cloister(&["deploy", "--name", "ycsb", "--public"]).arg(function).read()?;
+        let mut rows = load(keys).peekable();
+        while rows.peek().is_some() {
+            let part = encode(&rows.by_ref().take(100_000).collect::<Vec<_>>());
+            let mut call = cluster.cloister(&["call", "ycsb/main", "--data", "@-"]).stdin(Stdio::piped()).spawn()?;
+            call.stdin.take().into_iter().try_for_each(|mut stdin| stdin.write_all(part.as_bytes()))?;
+            ensure!(call.wait()?.success(), "loading failed");
+        }
+        Ok(Self(cluster))
+    }
+
+    /// Operations a second, from so many functions that each run a trace and wait for every batch.
+    pub fn running(&self, traces: &Traces, functions: usize, path: &str, seconds: u32) -> Result<f64> {
+        let start = |index: usize| {
+            let (url, trace) = (format!("{}/ycsb/main/{path}?{seconds}", self.0.url), format!("@{index}"));
+            let mut curl = command("curl", &["-sSf", "--noproxy", "*", "--data-binary", &trace, &url, "--cacert"]);
+            curl.arg(self.0.file("ca.pem")).current_dir(traces.folder.path()).stdout(Stdio::piped()).spawn()
+        };
+        let (started, mut operations) = (std::time::Instant::now(), 0.0);
+        for call in (0..functions).map(start).collect::<Vec<_>>() {
+            operations += String::from_utf8(call?.wait_with_output()?.stdout)?.parse::<f64>()?;
+        }
+        // The functions do not all start at once, so this counts their uploads too.
+        Ok(operations / started.elapsed().as_secs_f64())
+    }
+
+    /// Operations a second, when each batch is a call.
+    pub fn calls(&self, traces: &Traces, seconds: u32) -> Result<f64> {
+        let [script, batches] = ["script.lua", "batches"].map(|name| traces.folder.path().join(name));
+        Ok(BATCH as f64 * wrk::scripted(&format!("{}/ycsb/main", self.0.url), &script, &batches, seconds)?.per_second)
+    }
+
+    /// Reads one batch.
+    pub fn read(&self) -> Result<()> {
+        let batch = encode(&load(BATCH as u64).map(|(key, _)| (key, None)).collect::<Vec<_>>());
+        self.0.cloister(&["call", "ycsb/main", "--data", &batch]).read().map(drop)
+    }
+}
