@@ -2,6 +2,7 @@
 
 use cloister_tests::hostile::{Attack, Hostile};
 use cloister_tests::{App, Ran, Server, User, assert_has, holds};
+use cloister_wire::host::{Fault, Reply, Request};
 
 const ROLLED_BACK: &str = "its host has rolled it back, or forked it";
 
@@ -19,7 +20,7 @@ fn run(user: &User, script: &str) -> String {
 
 /// Enough for a checkpoint, after which the log is trimmed.
 fn churn(host: &Hostile, user: &User) {
-    let trims = || host.requests().iter().filter(|it| matches!(it, cloister_wire::host::Request::Trim { .. })).count();
+    let trims = || host.requests().iter().filter(|it| matches!(it, Request::Trim { .. })).count();
     let before = trims();
     run(user, "set pad *1100000");
     cloister_tests::eventually("the log was trimmed", || trims() > before);
@@ -158,4 +159,35 @@ fn state_is_only_ciphertext_and_each_lie_about_it_is_named() {
             assert_has!(refusals, "a checkpoint of the app's state");
         }
     }
+}
+
+#[test]
+fn records_that_the_host_shows_late_take_effect_before_their_mark_passes() {
+    let (mut host, owner) = with_state();
+    owner.deploy(&App::new("app", "hello", ""));
+    let last = |request| if let Request::Append { log, position, .. } = request { Some((log, position)) } else { None };
+    let (records, hidden) = host.requests().into_iter().filter_map(last).next_back().unwrap();
+    host.stop();
+    host.lie(move |request, honest| match (request, honest) {
+        (Request::Read { log, from }, Ok(Reply::Blocks { mut blocks, .. })) if *log == records => {
+            blocks.truncate(hidden.saturating_sub(*from) as usize);
+            Ok(Reply::Blocks { blocks, end: hidden })
+        }
+        (_, honest) => honest,
+    });
+    host.start().unwrap();
+    assert_eq!(run(&User::of(&host.network.url()), "get day"), "1", "the node runs the version before");
+    host.repent();
+    assert_has!(run(&owner, "get day").to_lowercase(), "hello");
+}
+
+#[test]
+fn a_function_cannot_take_a_page_that_the_host_withholds_for_an_absent_key() {
+    let (mut host, owner) = with_state();
+    churn(&host, &owner);
+    host.stop();
+    host.start().unwrap();
+    run(&owner, "sync");
+    host.refuse(|request| matches!(request, Request::Slice { .. }).then_some(Fault::Unavailable));
+    assert_eq!(owner.connect().post("/app/main", "get canary-key").status, 503);
 }

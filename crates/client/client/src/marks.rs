@@ -3,28 +3,42 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cloister_wire::Label;
 use cloister_wire::api::header;
 use cloister_wire::mark::{History, Mark};
 use cloister_wire::roster::ClusterId;
+use cloister_wire::{Label, limits};
 use http::{HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use crate::home::{create, read, write};
 use crate::{Error, Home, Result};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Kept {
+    /// With commas between. There are several only while no node has shown that it has the history of them all.
     marks: BTreeMap<History, String>,
 }
 
 impl Kept {
-    /// Tells whether any of `offered` was newer.
-    fn advance(&mut self, offered: &[(Mark, String)]) -> bool {
-        let order = |text: &String| Mark::from_header(text.as_bytes()).map(|(mark, ..)| mark.order());
-        let mut take = |(mark, text): &(Mark, String)| {
-            let is_newer = self.marks.get(&mark.history).and_then(order) < Some(mark.order());
-            is_newer.then(|| self.marks.insert(mark.history, text.clone())).is_some()
+    fn of(&self, history: History) -> impl Iterator<Item = (Mark, &str)> {
+        let texts = self.marks.get(&history).into_iter().flat_map(|texts| texts.split(','));
+        texts.filter_map(|text| Some((Mark::from_header(text.as_bytes())?.0, text)))
+    }
+
+    /// Takes the marks that a node `offered` once it had accepted those `sent`, and tells whether any was news.
+    ///
+    /// Two requests at once can reach two forks. Then both marks stay, and neither fork can answer the next.
+    fn advance(&mut self, offered: &[(Mark, String)], sent: &Self) -> bool {
+        let mut take = |(new, text): &(Mark, String)| {
+            let was_sent = |text| sent.of(new.history).any(|(_, sent)| sent == text);
+            let mut kept: Vec<_> = self.of(new.history).collect();
+            kept.retain(|(old, text)| !new.covers(old) && (!was_sent(*text) || old.order() > new.order()));
+            if !kept.iter().any(|(old, text)| old.covers(new) || was_sent(*text)) {
+                kept.push((new.clone(), text));
+            }
+            kept.sort_by_key(|(mark, _)| std::cmp::Reverse(mark.order()));
+            let texts = kept.iter().take(limits::MARKS / 2).map(|(_, text)| *text).collect::<Vec<_>>().join(",");
+            self.marks.insert(new.history, texts.clone()) != Some(texts)
         };
         offered.iter().filter(|offer| take(offer)).count() > 0
     }
@@ -50,17 +64,17 @@ impl Marks {
     }
 
     /// Stores those of an answer that are newer, before anyone acts on that answer.
-    pub async fn keep(mut self, headers: &HeaderMap) -> Result<()> {
+    pub async fn keep(self, headers: &HeaderMap) -> Result<()> {
         let parse = |value: &HeaderValue| Some((Mark::from_header(value.as_bytes())?.0, value.to_str().ok()?.into()));
         let offered: Vec<_> = headers.get_all(header::MARK).iter().filter_map(parse).collect();
-        if !self.kept.advance(&offered) {
+        if !self.kept.clone().advance(&offered, &self.kept) {
             return Ok(());
         }
         let store = move || {
             let _lock = self.home.lock()?;
             let mut kept: Kept = read(&self.path)?.unwrap_or_default();
             self.path.parent().into_iter().try_for_each(create)?;
-            if kept.advance(&offered) { write(&self.path, &kept) } else { Ok(()) }
+            if kept.advance(&offered, &self.kept) { write(&self.path, &kept) } else { Ok(()) }
         };
         tokio::task::spawn_blocking(store).await.map_err(Error::failed)?
     }
@@ -78,5 +92,33 @@ impl Home {
 
     fn marks(&self, cluster: ClusterId, app: &Label) -> PathBuf {
         self.0.join(format!("marks/{cluster}/{app}.json"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cloister_wire::state::{Position, Stint};
+
+    use super::*;
+
+    fn offer(writer: u8, sequence: u64) -> [(Mark, String); 1] {
+        let positions = vec![Position { era: 0, writer: Stint([writer; 16]), sequence }];
+        let mark = Mark { app: "app".parse().unwrap(), history: History::State, change: 1, positions };
+        let text = mark.to_header(|_| [0; Mark::TAG]);
+        [(mark, text)]
+    }
+
+    #[test]
+    fn marks_from_two_forks_both_stay_until_one_node_accepts_both() {
+        let sequences = |kept: &Kept| kept.of(History::State).map(|it| it.0.order()[2]).collect::<Vec<_>>();
+        let mut kept = Kept::default();
+        assert!(kept.advance(&offer(1, 5), &Kept::default()));
+        let sent = kept.clone();
+        assert!(kept.advance(&offer(1, 7), &sent) && !kept.advance(&offer(1, 6), &sent));
+        assert!(kept.advance(&offer(2, 9), &sent));
+        assert_eq!(sequences(&kept), [9, 7]);
+        let sent = kept.clone();
+        assert!(kept.advance(&offer(2, 9), &sent));
+        assert_eq!(sequences(&kept), [9]);
     }
 }

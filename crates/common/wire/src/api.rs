@@ -31,6 +31,8 @@ pub mod header {
     pub const STDIO: HeaderName = HeaderName::from_static("cloister-stdio");
     /// In an answer, and then in later requests: a [`crate::mark::Mark`].
     pub const MARK: HeaderName = HeaderName::from_static("cloister-mark");
+    /// In an answer, with any value: the function may still write, so the answer's marks may not cover all.
+    pub const WRITING: HeaderName = HeaderName::from_static("cloister-writing");
     /// In an answer: the id by which its receipt is fetched.
     pub const CALL: HeaderName = HeaderName::from_static("cloister-call");
     /// In an answer, with any value: the body is the platform's error, and not the function's.

@@ -118,6 +118,10 @@ pub const SCAN: u32 = 1000;
 pub const SCAN_PAGE: usize = MIB as usize;
 /// Bytes of stored pages that one operation may have to look at.
 pub const PINNED: usize = 256 * MIB as usize;
+/// The same, for all operations of a node that look at over 1 MiB each.
+pub const PINNED_IN_ALL: usize = 4 * PINNED;
+/// Bytes of rows that a commit passes, to check its scans.
+pub const RESCANNED: u64 = 2 * READS;
 /// Numbers in an array.
 pub const ARRAY: u64 = 1 << 40;
 /// Numbers that one operation on an array covers.

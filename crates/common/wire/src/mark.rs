@@ -46,6 +46,14 @@ impl Mark {
         [self.change, first[0], first[1], others]
     }
 
+    /// Whether it is known, without the node's word, that whoever has this history has that of `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        let has = |old: &Position| {
+            self.positions.iter().any(|it| (it.era, it.writer) == (old.era, old.writer) && it.sequence >= old.sequence)
+        };
+        self.change >= other.change && other.positions.iter().all(has)
+    }
+
     /// The text of a header.
     pub fn to_header(&self, tag: impl FnOnce(&[u8]) -> [u8; Self::TAG]) -> String {
         let mut bytes = self.encode();

@@ -122,7 +122,10 @@ impl Function {
                 meter.settle().await?;
             }
         }
-        let answer = Answer::start(response, meter, self.spec.max_output, running.is_none())?;
+        let answer = match Answer::start(response, meter.clone(), self.spec.max_output, running.is_none()) {
+            Ok(answer) => answer,
+            Err(failure) => return Err(meter.settle().await.err().unwrap_or(failure)),
+        };
         // From here on the instance must not depend on how fast the caller reads.
         running.map(tokio::spawn);
         Ok(answer)

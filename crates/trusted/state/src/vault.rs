@@ -33,6 +33,10 @@ impl StoreError {
     pub(crate) fn refused(cause: Cause, detail: impl std::fmt::Display) -> Self {
         Self::Refused(cause.because(detail))
     }
+
+    pub(crate) fn unchecked() -> Self {
+        Self::refused(Cause::TooLarge, "the transaction has read too much to be checked")
+    }
 }
 
 impl From<StoreError> for Problem {

@@ -76,14 +76,9 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
     let status = response.status();
     let id = response.headers().get(header::CALL).and_then(|id| id.to_str().ok()?.parse::<CallId>().ok());
     let mut output = receipt.as_ref().map(|_| Hasher::default());
-    let has_state = response.headers().get_all(header::MARK).iter().count() > 1;
-    let is_streamed = !response.headers().contains_key(CONTENT_LENGTH);
+    let is_writing = response.headers().contains_key(header::WRITING);
     let delivered = deliver(response, &mut output).await;
-    if is_streamed
-        && delivered.is_ok()
-        && let Err(error) = connection.renew_marks(&target.app).await
-        && has_state
-    {
+    if is_writing && let Err(error) = connection.renew_marks(&target.app).await {
         note(format!("warning: no mark covers what the call wrote after its headers: {error}"));
     }
 

@@ -75,6 +75,9 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
             strip_platform_headers(response.headers_mut());
             // All apps share one origin, and this header would let one's script intercept the others.
             response.headers_mut().remove("service-worker-allowed");
+            if session.is_some() && response.body().size_hint().exact().is_none() {
+                response.headers_mut().insert(header::WRITING, HeaderValue::from_static("1"));
+            }
             response.map(Reply::from)
         }
         Err(failure) => session.and_then(|it| it.failure()).map_or(failure.into(), Problem::from).into_response(),

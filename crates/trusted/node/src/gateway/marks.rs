@@ -38,7 +38,14 @@ impl Gateway {
 
     async fn reaches(&self, mark: &Mark) -> Result<bool, Problem> {
         if mark.history == History::Records {
-            return self.keeper.reaches(&mark.positions).await;
+            let is_applied = || self.keeper.app(mark.app.as_str()).is_some_and(|app| app.record.counter >= mark.change);
+            if !self.keeper.reaches(&mark.positions).await? {
+                return Ok(false);
+            } else if !is_applied() {
+                // A host can hide blocks at the start and show them now. Then the app is not yet what they make it.
+                self.keeper.settle().await?;
+            }
+            return Ok(is_applied());
         }
         let Some(app) = self.keeper.app(mark.app.as_str()).filter(|app| app.record.born >= mark.change) else {
             return Ok(false);

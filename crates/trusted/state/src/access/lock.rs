@@ -27,14 +27,15 @@ impl Lock {
         within("the lock's name", name.len(), limits::KEY)?;
         let (session, name) = (&bucket.session, Section::Values.key(&bucket.name, name.as_bytes()));
         let (store, wait, grant) = (&session.store, wait.min(limits::TIMEOUT), u64::from_le_bytes(random()));
-        store.open().await?;
+        session.heed(store.open().await)?;
         // Made first, so that a grant whose answer is lost is given back.
         let lock = Self { session: Some(session.clone()), grant, is_remote: !store.leads() };
         let granted = if lock.is_remote {
-            store.at_leader(Ask::Acquire { name, grant, wait }).await?.done
+            store.at_leader(Ask::Acquire { name, grant, wait }).await.map(|told| told.done)
         } else {
-            store.grant(name, grant, wait, session).await?
+            store.grant(name, grant, wait, session).await
         };
+        let granted = session.heed(granted)?;
         session.seen.lock().grants.extend(granted.then_some(grant));
         Ok(granted.then_some(lock))
     }

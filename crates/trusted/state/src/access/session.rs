@@ -75,7 +75,7 @@ impl Session {
                 let told = Box::pin(self.store.forward(Ask::Read(read.clone()))).await?;
                 self.seen.lock().note(told.positions.first().copied(), false);
                 // The answer's mark has to cover what was read.
-                return self.store.reaches(&told.positions).await.map(|_| told.found);
+                return self.store.require(&told.positions).await.map(|()| told.found);
             }
             self.read_here(read, is_strong).await
         };
@@ -105,10 +105,16 @@ impl Session {
         self.heed(done.await)
     }
 
-    /// A function could take damage for an absent key, so damage ends the call.
-    fn heed<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
-        if let Err(damage @ (StoreError::Tampered { .. } | StoreError::Fault(Fault::Damaged))) = &result {
-            self.seen.lock().failure.get_or_insert_with(|| damage.clone());
+    /// A function could take such an error for an absent key, or a write that may yet land for one that failed.
+    /// So whatever the host can cause at will ends the call. A full disk does not: that write has not happened.
+    pub(crate) fn heed<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
+        let is_fatal = |error: &&StoreError| match error {
+            StoreError::Tampered { .. } => true,
+            StoreError::Fault(fault) => *fault != Fault::Full,
+            StoreError::Refused(problem) => problem.cause == Cause::Tampered,
+        };
+        if let Some(error) = result.as_ref().err().filter(is_fatal) {
+            self.seen.lock().failure.get_or_insert_with(|| error.clone());
         }
         result
     }

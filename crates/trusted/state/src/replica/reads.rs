@@ -34,6 +34,7 @@ impl Replica {
                     let copy = |value| Bytes::copy_from_slice(if *values { value } else { &[] });
                     found.entries.extend(row.value.map(|value| (Bytes::copy_from_slice(row.key), copy(value))));
                 }
+                pages.scanned += bytes;
                 found
             }
         };

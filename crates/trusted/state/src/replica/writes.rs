@@ -12,9 +12,6 @@ use super::{OWN, Replica, Round, STRONG, Seen, Tuning};
 use crate::StoreError;
 use crate::tree::{Entry, Pages, Row};
 
-/// Past so many runs, writes wait for a merge.
-const RUNS: usize = 16;
-
 /// Writes that take effect if each read still gives what it gave. That makes a transaction serialisable.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Commit {
@@ -56,11 +53,19 @@ impl Replica {
             Ok(Err(step)) => return Some(Ok(step)),
             Err(refusal) => return Some(Err(refusal)),
         };
-        // All are read, so that their missing pages are fetched together.
-        let holds = commit.checks.iter().map(|(read, found)| Some(self.read(read, pages, seen)? == *found));
-        if !holds.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>()?.into_iter().all(|holds| holds) {
-            return Some(Ok(Step::Outdated));
+        // A missing page does not end the loop, so that all are fetched together.
+        let mut is_checked = true;
+        for (read, found) in &commit.checks {
+            match self.read(read, pages, seen) {
+                Some(now) if now != *found => return Some(Ok(Step::Outdated)),
+                now => is_checked &= now.is_some(),
+            }
+            // A scan of keys alone, or over deletes, gives far less than it passes.
+            if pages.scanned as u64 > limits::RESCANNED {
+                return Some(Err(StoreError::unchecked()));
+            }
         }
+        is_checked.then_some(())?;
         if commit.writes.is_empty() {
             return Some(Ok(Step::Taken));
         }
@@ -114,13 +119,18 @@ impl Replica {
             Err(Step::Wait(round.clone()))
         } else if (open.table.bytes + bytes) as u64 > limits::WRITES {
             Err(Step::Wait(open.round.clone()))
-        } else if self.pressure(tuning) > 1 || self.report.runs.len() > RUNS {
+        } else if self.pressure(tuning) > 1 || self.has_too_many_runs() {
             Err(Step::Checkpoint)
         } else if lane == OWN {
             member.map(|member| member.number).ok_or(Step::Join)
         } else {
             Ok(0)
         })
+    }
+
+    /// Then writes wait for a merge.
+    pub fn has_too_many_runs(&self) -> bool {
+        self.report.runs.len() > 16
     }
 
     /// Bytes of rows, with those that later ones have replaced.

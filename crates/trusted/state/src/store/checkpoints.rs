@@ -102,9 +102,16 @@ impl Store {
             self.flush().await?;
         }
         drop(turn);
+        if !is_wanted() && !self.with(|replica| replica.has_too_many_runs()) {
+            return Ok(());
+        }
         let _turn = self.merge_turn.lock().await;
-        self.merge_runs(is_wanted()).await?;
-        self.with(|replica| replica.compacted = replica.compacted.max(if everything { time } else { 0 }));
+        // Writers that waited for this turn have flushed already, and one merge serves them all.
+        let (all, covered) = (is_wanted(), self.with(|replica| replica.report.strong.time));
+        self.merge_runs(all).await?;
+        if all {
+            self.with(|replica| replica.compacted = replica.compacted.max(time).max(covered));
+        }
         Ok(())
     }
 

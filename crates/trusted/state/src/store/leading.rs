@@ -59,7 +59,7 @@ impl Store {
         .boxed()
     }
 
-    async fn require(&self, positions: &[Position]) -> Result<(), StoreError> {
+    pub(crate) async fn require(&self, positions: &[Position]) -> Result<(), StoreError> {
         let hidden = || self.vault.tampered(self.what, "blocks that another worker has seen are missing");
         self.reaches(positions).await?.then_some(()).ok_or_else(hidden)
     }

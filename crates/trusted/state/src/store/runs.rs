@@ -40,8 +40,11 @@ impl Store {
         let missing: Vec<_> = pages.missing.drain(..).filter(|id| distinct.insert(*id)).collect();
         let bytes: usize = missing.iter().chain(pages.fetched.keys()).map(|id| id.span.length as usize).sum();
         if bytes > limits::PINNED {
-            return Err(StoreError::refused(Cause::TooLarge, "the transaction has read too much to be checked"));
+            return Err(StoreError::unchecked());
+        } else if !pages.pin(bytes) {
+            return Err(StoreError::refused(Cause::Unavailable, "the node has too many large reads at present"));
         }
+        pages.scanned = 0;
         let fetch = |id: PageId| async move {
             (id, self.vault.blob(Request::Slice { object: self.shelf.object(id.run), span: id.span }).await)
         };
@@ -61,6 +64,9 @@ impl Store {
     }
 
     async fn is_live(&self, run: Name) -> Result<bool, StoreError> {
+        if self.with(|replica| replica.removed) {
+            return Err(StoreError::refused(Cause::NotFound, "the app has been deleted"));
+        }
         self.follow_strong().await?;
         Ok(self.with(|replica| replica.report.runs.iter().any(|live| live.name == run)))
     }

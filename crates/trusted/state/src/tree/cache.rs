@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cloister_crypto::Name;
+use cloister_wire::limits;
 use cloister_wire::state::Span;
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
@@ -39,12 +40,14 @@ pub struct Cache {
     pages: Mutex<(LinkedHashMap<PageId, Arc<Page>>, usize)>,
     /// The memory of all tables. Past half the capacity, stores make checkpoints early.
     pub(crate) tables: AtomicUsize,
+    /// The pages that large operations hold, cached or not.
+    pinned: AtomicUsize,
 }
 
 impl Cache {
     /// A cache of so many bytes.
     pub fn new(capacity: u64) -> Arc<Self> {
-        Arc::new(Self { capacity: capacity as usize, pages: Mutex::default(), tables: 0.into() })
+        Arc::new(Self { capacity: capacity as usize, pages: Mutex::default(), tables: 0.into(), pinned: 0.into() })
     }
 
     pub(crate) fn insert(&self, id: PageId, page: Arc<Page>) {
@@ -70,11 +73,22 @@ pub struct Pages<'a> {
     cache: &'a Cache,
     pub fetched: HashMap<PageId, Arc<Page>>,
     pub missing: Vec<PageId>,
+    /// Bytes of the rows that the scans of this attempt have passed.
+    pub scanned: usize,
+    pinned: usize,
 }
 
 impl<'a> Pages<'a> {
     pub fn new(cache: &'a Cache) -> Self {
-        Self { cache, fetched: HashMap::new(), missing: Vec::new() }
+        Self { cache, fetched: HashMap::new(), missing: Vec::new(), scanned: 0, pinned: 0 }
+    }
+
+    /// Declares that it is about to hold `bytes`, and tells whether the node has room. A small read always fits.
+    pub fn pin(&mut self, bytes: usize) -> bool {
+        let bytes = bytes.saturating_sub(limits::MIB as usize);
+        let more = bytes.wrapping_sub(std::mem::replace(&mut self.pinned, bytes));
+        let all = self.cache.pinned.fetch_add(more, Relaxed).wrapping_add(more);
+        bytes == 0 || all <= limits::PINNED_IN_ALL
     }
 
     pub fn get(&mut self, run: Name, span: Span) -> Option<Arc<Page>> {
@@ -82,5 +96,28 @@ impl<'a> Pages<'a> {
         let page = self.fetched.get(&id).cloned().or_else(|| self.cache.pages.lock().0.to_back(&id).cloned());
         self.missing.extend(page.is_none().then_some(id));
         page
+    }
+}
+
+impl Drop for Pages<'_> {
+    fn drop(&mut self) {
+        if self.pinned > 0 {
+            self.pin(0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_reads_share_one_allowance_and_small_ones_need_none() {
+        let cache = Cache::new(0);
+        let mut large: Vec<_> = (0..4).map(|_| Pages::new(&cache)).collect();
+        assert!(large.iter_mut().all(|pages| pages.pin(limits::PINNED)));
+        assert!(!Pages::new(&cache).pin(limits::PINNED) && Pages::new(&cache).pin(100_000));
+        large.pop();
+        assert!(Pages::new(&cache).pin(limits::PINNED));
     }
 }
