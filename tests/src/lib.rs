@@ -42,8 +42,11 @@ pub fn program(name: &str) -> String {
     built(std::env::current_exe().unwrap().parent().unwrap().with_file_name(name))
 }
 
-/// A function from `tests/guests` or `examples`. The suffix `-p1` picks its build for preview 1.
+/// A function from `tests/apps`, `tests/guests` or `examples`. The suffix `-p1` picks its build for preview 1.
 pub fn guest(name: &str) -> String {
+    if repository("tests/apps").join(name).exists() {
+        return built(repository(&format!("target/apps/{name}.wasm")));
+    }
     let (name, target) = name.strip_suffix("-p1").map_or((name, "wasip2"), |name| (name, "wasip1"));
     built(repository(&format!("target/guests/wasm32-{target}/release/{name}.wasm")))
 }

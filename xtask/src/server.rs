@@ -1,7 +1,7 @@
 //! A host and its owner, in a folder that goes with them.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -73,6 +73,21 @@ impl Cluster {
     /// A path beside it.
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Deploys a public app with one function, and gives that function's URL.
+    pub fn deploy(&self, app: &str, wasm: &Path, settings: &str) -> Result<String> {
+        let manifest = format!("name = {app:?}\naccess = 'public'\n[function.main]\nsource = {wasm:?}\n{settings}");
+        std::fs::write(self.file("cloister.toml"), manifest)?;
+        self.cloister(&["deploy"]).arg(self.folder.path()).read()?;
+        Ok(format!("{}/{app}/main", self.url))
+    }
+
+    /// `curl`, with the CA that the owner has attested into `ca.pem`.
+    pub fn curl(&self, arguments: &[&str]) -> Command {
+        let mut curl = command("curl", &["-sSf", "--noproxy", "*", "--cacert"]);
+        curl.arg(self.file("ca.pem")).args(arguments);
+        curl
     }
 
     /// A command of the owner's.

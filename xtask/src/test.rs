@@ -6,7 +6,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, cargo, command, need, repository};
-use crate::{build, demo, image};
+use crate::{apps, build, demo, image};
 
 pub fn run(full: bool) -> Result<()> {
     need(&[("curl", "curl"), ("python3", "python3"), ("ip", "iproute2"), ("unshare", "util-linux")])?;
@@ -19,7 +19,7 @@ pub fn run(full: bool) -> Result<()> {
         image::run()?;
     }
     build::guests()?;
-    build::programs()?;
+    apps::for_tests(&build::programs()?)?;
 
     let mut tests = cargo(&["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
     let mut tests = tests.args(full.then_some("--include-ignored")).stdout(Stdio::piped()).spawn()?;

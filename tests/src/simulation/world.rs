@@ -190,7 +190,7 @@ impl Peers for Network {
 
 /// The engine reads none of it.
 fn launch() -> Launch {
-    let (sim_key, roster, owner, public_ip, memory) = Default::default();
+    let (sim_key, roster, owner, public_ip, memory, code_memory) = Default::default();
     let (listen, [quota, cache, compile_ms, compile_memory]) = (([0; 4], 0).into(), [0; 4]);
     let (platform, owners) = (Platform::Sim, Owners::Any);
     Launch {
@@ -202,6 +202,7 @@ fn launch() -> Launch {
         public_ip,
         owners,
         memory,
+        code_memory,
         quota,
         cache,
         compile_ms,

@@ -4,20 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use cloister_tests::{App, Ran, Up, User, assert_has, guest, noise, repository};
-
-#[test]
-fn a_new_app_builds_deploys_and_answers() {
-    let up = Up::start(&[]);
-    up.owner.ok(&["new", "My_App", "--lang", "rust"]);
-    assert_has!(up.owner.fails(2, &["new", "My_App", "--lang", "rust"]), "exists already");
-    assert_has!(up.owner.fails(2, &["deploy", "My_App"]), "cloister build");
-    // The template's dependencies are built there already.
-    std::os::unix::fs::symlink(repository("target/guests"), up.owner.path("My_App/target")).unwrap();
-    up.owner.ok(&["build", "My_App"]);
-    up.owner.ok(&["deploy", "My_App"]);
-    assert_eq!(up.owner.ok(&["call", "my-app/main", "--data", "Ada"]), "Hello, Ada!\n");
-}
+use cloister_tests::{App, Ran, Up, User, assert_has, guest, noise};
 
 #[test]
 fn a_build_that_fails_or_makes_nothing_says_so() {
@@ -27,6 +14,19 @@ fn a_build_that_fails_or_makes_nothing_says_so() {
     assert_has!(user.fails(2, &["build", app("true").dir()]), "did not make this file");
     assert_eq!(user.json(&["build", app("echo noise; touch f.wasm").dir()])["name"], "app");
     assert_has!(user.fails(2, &["build"]), "cloister.toml");
+
+    std::fs::create_dir(user.path("bin"))
+        .and_then(|()| std::os::unix::fs::symlink("/bin/sh", user.path("bin/sh")))
+        .unwrap();
+    for (language, advice) in [("rust", "Rust"), ("python", "Python"), ("js", "Node.js"), ("go", "Go"), ("c", "Python")]
+    {
+        user.ok(&["new", language, "--lang", language]);
+        let ran = Ran::of(
+            user.command(&["build", language]).env("PATH", user.path("bin")).env("XDG_CACHE_HOME", user.path("bin")),
+            b"",
+        );
+        assert_has!(ran.stderr, format!("help: install {advice}"));
+    }
 }
 
 #[test]

@@ -158,7 +158,7 @@ fn nobody_but_the_owner_changes_an_app_or_calls_a_private_one() {
 fn a_change_counts_once_on_one_cluster_exactly_as_its_owner_signed_it() {
     let (up, elsewhere) = (Up::start(&[]), Up::start(&[]));
     let package = Project::read(App::new("app", "hello", "").dir().as_ref()).unwrap().package().unwrap();
-    let (key, code) = (up.owner.home().key().unwrap(), package.contents().concat());
+    let (key, code) = (up.owner.home().key().unwrap(), package.contents(&[]).concat());
     let sign = |counter, key: &SigningKey| {
         let (app, action) = (package.manifest().name.clone(), Action::Deploy(package.manifest().clone()));
         Signed::new(&Change { cluster: saved(&up.owner).id, app, counter, time_ms: 0, action }, key).encode()

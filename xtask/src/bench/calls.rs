@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::wrk::{self, Load};
-use super::{Bench, Report};
+use super::{Bench, Report, wasmtime};
 
 const ROUNDS: usize = 7;
 /// `wrk` counts its own TLS handshakes into the first latencies, which would swamp a short run's p99.
@@ -11,7 +11,7 @@ const SECONDS: u32 = 10;
 
 pub fn run() -> Result<Report> {
     let bench = Bench::new()?;
-    let ((_peer, peer), (_cluster, ours)) = (bench.wasmtime()?, bench.cloister()?);
+    let ((_peer, peer), (_cluster, ours)) = (wasmtime(&bench.hello)?, bench.cloister()?);
     let contenders = [
         ("wasmtime serve, tuned, plain text", &peer, &[][..]),
         ("Cloister, TLS", &ours, &[]),

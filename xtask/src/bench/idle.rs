@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Bench, Report};
+use super::{Bench, Report, wasmtime};
 
 pub fn run() -> Result<Report> {
     let bench = Bench::new()?;
-    let ((peer, _), (cluster, _)) = (bench.wasmtime()?, bench.cloister()?);
+    let ((peer, _), (cluster, _)) = (wasmtime(&bench.hello)?, bench.cloister()?);
     std::thread::sleep(Duration::from_secs(3));
     let (peer, [host, node]) = (resident(peer.0.id())?, cluster.pids()?.map(resident));
     let (host, node) = (host?, node?);

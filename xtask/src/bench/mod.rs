@@ -1,7 +1,11 @@
 //! `cargo xtask bench`: each benchmark beside its peer, in one run.
 
 mod calls;
+mod deploy;
 mod idle;
+mod kernels;
+mod languages;
+mod memory;
 mod report;
 mod state;
 mod valkey;
@@ -10,29 +14,35 @@ mod wrk;
 mod ycsb;
 
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use report::Report;
 
-use crate::build;
 use crate::server::{Cluster, Process};
 use crate::shell::{Run, cargo, command, repository};
+use crate::{apps, build};
 
 type Benchmark = fn() -> Result<Report>;
 
-const BENCHMARKS: [(&str, Benchmark); 6] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("calls", calls::run),
     ("idle", idle::run),
     ("verify", verify::run),
     ("state", state::operations),
     ("locks", state::locks),
     ("scale", state::scale),
+    ("deploy", deploy::run),
+    ("memory", memory::python),
+    ("density", memory::density),
+    ("languages", languages::hello),
+    ("workloads", languages::workloads),
+    ("kernels", kernels::run),
 ];
 const PEER: &str = "wasmtime-cli@48.0.8";
-const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,clap/default";
+const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,wasi-config,wasi-keyvalue,clap/default";
 const TUNED: &str = "-Opooling-allocator=y,pooling-memory-keep-resident=4194304,\
                      pooling-table-keep-resident=4194304,pooling-pagemap-scan=auto";
 
@@ -42,7 +52,7 @@ pub fn run(only: Option<&str>) -> Result<()> {
     chosen.into_iter().try_for_each(|(name, benchmark)| benchmark()?.publish(name))
 }
 
-/// The two contenders, which serve the same component.
+/// The two contenders, and a small component for both.
 struct Bench {
     cloister: PathBuf,
     hello: PathBuf,
@@ -57,28 +67,63 @@ impl Bench {
         Ok(Self { cloister: build::release()?, hello: repository("target/guests/wasm32-wasip2/release/hello.wasm") })
     }
 
-    /// An attested node, and the URL of the function.
-    fn cloister(&self) -> Result<(Cluster, String)> {
-        let cluster = Cluster::start(self.cloister.clone())?;
-        cluster.cloister(&["attest", &cluster.url, "--allow-sim"]).read()?;
-        cluster.cloister(&["deploy", "--name", "hello", "--public"]).arg(&self.hello).read()?;
-        cluster.cloister(&["call", "hello/main"]).read()?;
-        let url = format!("{}/hello/main", cluster.url);
-        Ok((cluster, url))
+    /// A function from `benches`, whose name starts with its language.
+    fn function(&self, name: &str) -> Result<PathBuf> {
+        let files = apps::files(&repository("benches").join(name))?;
+        apps::build(&self.cloister, name.split('-').next().unwrap_or(name), name, &files)
     }
 
-    /// A tuned `wasmtime serve`, and its URL.
-    fn wasmtime(&self) -> Result<(Process, String)> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-        let mut serve =
-            command(repository("target/peers/bin/wasmtime"), &["serve", "-Scli", TUNED, "--addr", &address]);
-        let process = Process(serve.arg(&self.hello).stderr(Stdio::null()).spawn()?);
-        for _ in 0..300 {
-            if TcpStream::connect(&address).is_ok() {
-                return Ok((process, format!("http://{address}/")));
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        bail!("`wasmtime serve` did not start")
+    /// An attested node.
+    fn node(&self) -> Result<Cluster> {
+        let cluster = Cluster::start(self.cloister.clone())?;
+        cluster.cloister(&["attest", &cluster.url, "--allow-sim", "--ca-out"]).arg(cluster.file("ca.pem")).read()?;
+        Ok(cluster)
     }
+
+    /// One with the small component, and the URL of that.
+    fn cloister(&self) -> Result<(Cluster, String)> {
+        let cluster = self.node()?;
+        let url = cluster.deploy("hello", &self.hello, "")?;
+        cluster.cloister(&["call", "hello/main"]).read()?;
+        Ok((cluster, url))
+    }
+}
+
+fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
+    let mut figures: Vec<_> = figures.into_iter().collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// Installs a package of conda-forge, once, and gives its folder of programs.
+fn conda(name: &str, package: &str) -> Result<PathBuf> {
+    let home = repository(&format!("target/peers-{name}"));
+    if !home.exists() {
+        let mut install = command("micromamba", &["create", "-qy", "-c", "conda-forge", package, "-p"]);
+        install.arg(&home).run().with_context(|| format!("this benchmark installs {name} with micromamba"))?;
+    }
+    Ok(home.join("bin"))
+}
+
+/// A tuned `wasmtime serve`, and its URL.
+fn wasmtime(component: &Path) -> Result<(Process, String)> {
+    serve(|address| {
+        let flags = ["serve", "-Scli,config,keyvalue", TUNED, "--addr", address];
+        let mut serve = command(repository("target/peers/bin/wasmtime"), &flags);
+        serve.arg(component);
+        serve
+    })
+}
+
+/// Starts a server on a free port of loopback, and gives its URL once it listens.
+fn serve(server: impl FnOnce(&str) -> Command) -> Result<(Process, String)> {
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let process = Process(server(&address).stderr(Stdio::null()).spawn()?);
+    for _ in 0..12_000 {
+        if TcpStream::connect(&address).is_ok() {
+            return Ok((process, format!("http://{address}")));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    bail!("a peer did not start")
 }

@@ -53,7 +53,11 @@ impl Report {
             let (top, width) = (32 * at + 10, 330.0 * value / longest);
             let (baseline, colour) = (
                 top + 16,
-                if ["wasmtime", "Valkey"].iter().any(|peer| name.starts_with(peer)) { "#8a929b" } else { "#1f6f8b" },
+                if ["wasmtime", "Valkey", "workerd"].iter().any(|peer| name.contains(peer)) {
+                    "#8a929b"
+                } else {
+                    "#1f6f8b"
+                },
             );
             lines.extend([
                 format!(r#"<text x="262" y="{baseline}" text-anchor="end">{name}</text>"#),

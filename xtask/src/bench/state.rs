@@ -4,20 +4,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::Report;
 use super::idle::kibibytes;
 use super::valkey::Valkey;
 use super::ycsb::{CLIENTS, KEYS, Loaded, Traces};
+use super::{Report, median};
 use crate::build;
 
 const ROUNDS: usize = 3;
 const SECONDS: u32 = 8;
-
-fn median(figures: impl Iterator<Item = f64>) -> f64 {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
 
 fn loaded(keys: u64, flags: &[&str]) -> Result<Loaded> {
     build::guests().and_then(|()| Loaded::new(&build::release()?, keys, flags))

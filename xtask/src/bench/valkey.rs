@@ -5,12 +5,13 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
+use super::conda;
 use super::ycsb::{self, BATCH, Operation, Traces, VALUE};
 use crate::server::Process;
-use crate::shell::{Run, command, repository};
+use crate::shell::command;
 
 pub struct Valkey {
     address: SocketAddr,
@@ -32,14 +33,10 @@ fn encode(batch: &[Operation]) -> (Vec<u8>, usize) {
 
 impl Valkey {
     pub fn loaded(keys: u64) -> Result<Self> {
-        let (home, folder) = (repository("target/peers-valkey"), TempDir::new()?);
-        if !home.exists() {
-            let mut install = command("micromamba", &["create", "-qy", "-c", "conda-forge", "valkey-server=9", "-p"]);
-            install.arg(&home).run().context("this benchmark installs Valkey with micromamba")?;
-        }
+        let (programs, folder) = (conda("valkey", "valkey-server=9")?, TempDir::new()?);
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let flags = ["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""];
-        let mut server = command(home.join("bin/valkey-server"), &flags);
+        let mut server = command(programs.join("valkey-server"), &flags);
         server.args(["--appendonly", "yes", "--appendfsync", "always", "--dir"]).arg(folder.path());
         let valkey = Self { address, _process: Process(server.stdout(Stdio::null()).spawn()?), _folder: folder };
         std::thread::sleep(Duration::from_secs(1));

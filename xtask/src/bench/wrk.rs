@@ -24,7 +24,7 @@ pub fn scripted(url: &str, script: &Path, file: &Path, seconds: u32) -> Result<L
 
 fn wrk(url: &str, seconds: u32) -> Result<Command> {
     need(&[("wrk", "wrk")])?;
-    Ok(command("wrk", &["-t1", "-c32", "--latency", "-d", &seconds.to_string(), url]))
+    Ok(command("wrk", &["-t1", "-c32", "--latency", "--timeout", "30", "-d", &seconds.to_string(), url]))
 }
 
 fn parse(output: &str) -> Result<Load> {

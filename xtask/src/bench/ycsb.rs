@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::wrk;
 use crate::server::Cluster;
-use crate::shell::{Run, command, repository};
+use crate::shell::{Run, repository};
 
 pub const KEYS: u64 = 300_000;
 pub const CLIENTS: usize = 32;
@@ -100,8 +100,11 @@ impl Loaded {
     pub fn running(&self, traces: &Traces, functions: usize, path: &str, seconds: u32) -> Result<f64> {
         let start = |index: usize| {
             let (url, trace) = (format!("{}/ycsb/main/{path}?{seconds}", self.0.url), format!("@{index}"));
-            let mut curl = command("curl", &["-sSf", "--noproxy", "*", "--data-binary", &trace, &url, "--cacert"]);
-            curl.arg(self.0.file("ca.pem")).current_dir(traces.folder.path()).stdout(Stdio::piped()).spawn()
+            self.0
+                .curl(&["--data-binary", &trace, &url])
+                .current_dir(traces.folder.path())
+                .stdout(Stdio::piped())
+                .spawn()
         };
         let (started, mut operations) = (std::time::Instant::now(), 0.0);
         for call in (0..functions).map(start).collect::<Vec<_>>() {

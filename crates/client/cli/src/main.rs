@@ -6,6 +6,7 @@ mod commands;
 mod local;
 mod output;
 mod relay;
+mod toolchain;
 mod watch;
 
 use std::process::ExitCode;

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use cloister_crypto::Digest;
 use cloister_wire::api::{AppDetails, AppInfo, Cause, LogPage};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::manifest::check_secret_name;
 use cloister_wire::{AppId, Format, Label, Signed, limits, unix_millis};
 use futures::StreamExt;
+use http::Method;
 
+use crate::connection::parse;
 use crate::project::Package;
 use crate::{Connection, Error, Result, body};
 
@@ -16,7 +19,8 @@ use crate::{Connection, Error, Result, body};
 const ATTEMPTS: usize = 16;
 const CHUNK: usize = 256 * limits::KIB as usize;
 
-type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+/// Is told the bytes sent so far, and how many there are to send.
+type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 impl Connection {
     /// The user's apps.
@@ -29,10 +33,14 @@ impl Connection {
         self.get(&format!("apps/{app}/logs?from={from}{}", if wait { "&wait" } else { "" })).await
     }
 
-    /// Deploys a package, and returns when it can be called. `progress` is told the bytes sent so far.
-    pub async fn deploy(&self, package: &Package, progress: impl Fn(u64) + Send + Sync + 'static) -> Result<AppInfo> {
+    /// Deploys a package, and returns when it can be called. Plugins that the node has are not sent.
+    pub async fn deploy(
+        &self,
+        package: &Package,
+        progress: impl Fn(u64, u64) + Send + Sync + 'static,
+    ) -> Result<AppInfo> {
         let action = |_: Option<&AppDetails>| Ok(Action::Deploy(package.manifest().clone()));
-        let deployed = self.change(&package.manifest().name, action, package.contents(), Arc::new(progress)).await;
+        let deployed = self.change(&package.manifest().name, action, Some(package), Arc::new(progress)).await;
         deployed.map_err(|error| package.name_the_file(error))
     }
 
@@ -58,18 +66,22 @@ impl Connection {
     }
 
     async fn edit(&self, app: &Label, action: impl Fn(Option<&AppDetails>) -> Result<Action>) -> Result<AppInfo> {
-        self.change(app, action, Vec::new(), Arc::new(drop)).await
+        self.change(app, action, None, Arc::new(|_, _| {})).await
     }
 
     async fn change(
         &self,
         app: &Label,
         action: impl Fn(Option<&AppDetails>) -> Result<Action>,
-        contents: Vec<Bytes>,
+        package: Option<&Package>,
         progress: Progress,
     ) -> Result<AppInfo> {
         for _ in 0..ATTEMPTS {
             let details = self.own(app).await?;
+            let contents = match package {
+                Some(package) => package.contents(&self.lacking(package).await?),
+                None => Vec::new(),
+            };
             let change = Change {
                 cluster: self.cluster.id,
                 app: app.clone(),
@@ -77,7 +89,7 @@ impl Connection {
                 time_ms: unix_millis(),
                 action: action(details.as_ref())?,
             };
-            let upload = upload(Signed::new(&change, &self.key).encode(), contents.clone(), progress.clone());
+            let upload = upload(Signed::new(&change, &self.key).encode(), contents, progress.clone());
             match self.post_change(app, upload).await {
                 Err(Error { cause: Some(Cause::Conflict), .. }) => {}
                 Err(error) => return Err(error),
@@ -85,6 +97,14 @@ impl Connection {
             }
         }
         Err(Error::failed(format!("other changes to `{app}` came first, {ATTEMPTS} times in a row")))
+    }
+
+    /// The package's plugins that the node does not have, for this user or in public as the package says.
+    pub async fn lacking(&self, package: &Package) -> Result<Vec<Digest>> {
+        if package.manifest().shared.is_empty() {
+            return Ok(Vec::new());
+        }
+        parse(&self.ask(Method::POST, "lacking", body::full(package.manifest().encode()), 2 * limits::MANIFEST).await?)
     }
 
     /// The user's app of that name, or `None` if the name is free.
@@ -106,13 +126,13 @@ fn existing<'a>(app: &Label, details: Option<&'a AppDetails>) -> Result<&'a AppD
 /// The change's length in four bytes, the change, and then the artifacts that it names.
 fn upload(change: Vec<u8>, contents: Vec<Bytes>, progress: Progress) -> body::Body {
     let head = Bytes::from([&(change.len() as u32).to_be_bytes(), &change[..]].concat());
+    let (mut sent, total) = (0, contents.iter().map(|part| part.len() as u64).sum());
     let chunks = contents.into_iter().flat_map(|whole| {
         (0..whole.len()).step_by(CHUNK).map(move |start| whole.slice(start..whole.len().min(start + CHUNK)))
     });
-    let mut sent = 0;
     let counted = futures::stream::iter(chunks).inspect(move |chunk| {
         sent += chunk.len() as u64;
-        progress(sent);
+        progress(sent, total);
     });
     body::streamed(futures::stream::iter([head]).chain(counted).map(Ok))
 }

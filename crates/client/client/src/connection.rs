@@ -135,7 +135,7 @@ impl Connection {
     }
 }
 
-fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
     serde_json::from_slice(answer).map_err(|cause| Error::failed(format!("the node's answer is unclear: {cause}")))
 }
 

@@ -86,6 +86,10 @@ impl<'a> Entry<'a> {
         }
     }
 
+    pub fn flag(&self) -> Result<bool> {
+        self.value.as_bool().ok_or_else(|| self.mistyped("true or false"))
+    }
+
     pub fn integer(&self) -> Result<i64> {
         let number = self.value.as_integer().ok_or_else(|| self.mistyped("a whole number"))?;
         i64::from_str_radix(number.as_str(), number.radix()).map_err(|cause| self.error(cause))

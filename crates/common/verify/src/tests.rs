@@ -117,6 +117,8 @@ fn receipt() -> Receipt {
     let stream =
         |part, bytes: &[u8]| Stream { bytes: 3, whole: true, commitment: salt.commit(part, Digest::of(bytes)) };
     let claims = Claims {
+        plugins: Vec::new(),
+        earlier_calls: None,
         read: None,
         wrote: None,
         call: CallId([4; 16]).digest(),

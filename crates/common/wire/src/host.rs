@@ -43,6 +43,9 @@ pub struct Launch {
     pub owners: Owners,
     /// Bytes of memory for all apps together; by default three quarters of what the node has.
     pub memory: Option<u64>,
+    /// Bytes of that for code and files, past which idle functions leave memory; by default a quarter.
+    #[serde(default)]
+    pub code_memory: Option<u64>,
     /// Bytes of state for each app.
     pub quota: u64,
     /// Bytes of memory for the cache of state.
@@ -132,8 +135,14 @@ pub struct Counters {
     pub overloaded: u64,
     /// Connections open now.
     pub connections: u64,
-    /// Components compiled.
+    /// Components and plugins compiled.
     pub compilations: u64,
+    /// Bytes of code and files in memory now.
+    #[serde(default)]
+    pub loaded_bytes: u64,
+    /// Idle functions that have left memory.
+    #[serde(default)]
+    pub evictions: u64,
     /// Stored values that failed their check.
     pub tampered: u64,
 }

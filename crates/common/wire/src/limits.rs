@@ -21,6 +21,8 @@ pub const FUNCTIONS: usize = 256;
 pub const ARTIFACT: u64 = 256 * MIB;
 /// Bytes in all the components and folders of one version.
 pub const VERSION: u64 = GIB;
+/// Modules that are split out of one component.
+pub const MODULES: usize = 128;
 /// Files and folders in one folder of files.
 pub const FOLDER_ENTRIES: usize = 100_000;
 /// Levels in one folder of files.
@@ -48,6 +50,12 @@ pub const COMPILE_TIME: Duration = Duration::from_secs(90);
 pub const COMPILE_MEMORY: u64 = 3 * GIB;
 /// Bytes of machine code for one component.
 pub const MACHINE_CODE: u64 = GIB;
+/// Bytes of memory in one snapshot.
+pub const SNAPSHOT: u64 = GIB;
+/// Instances that wait on one node to be reused.
+pub const SPARES: u64 = 256;
+/// One that has waited for this long goes, before twice the time is over.
+pub const SPARE_TIME: Duration = Duration::from_secs(5);
 
 /// A call's memory, scratch files included, unless the manifest says otherwise.
 pub const DEFAULT_MEMORY: u64 = 256 * MIB;

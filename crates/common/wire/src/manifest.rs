@@ -1,6 +1,7 @@
 //! The canonical manifest: all that an app is, with its code and files pinned by digest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 
 use bytes::Bytes;
 use cloister_crypto::{Digest, fixed_bytes};
@@ -37,7 +38,17 @@ pub enum Consistency {
     Eventual,
 }
 
-/// A component or a folder, by its contents.
+/// Whose apps share one copy of a plugin. Whoever shares it can tell that the node has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sharing {
+    /// Those of its owner.
+    Owner,
+    /// Those of every owner who declares it public. Its digest is then enough to use it.
+    Public,
+}
+
+/// A component, a module or a folder, by its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Artifact {
@@ -99,6 +110,15 @@ pub struct Function {
     pub egress_roots: Vec<Bytes>,
     /// Its folders, by the path at which it sees them.
     pub files: BTreeMap<String, Mount>,
+    /// The modules for which its component has stubs.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub modules: BTreeSet<Artifact>,
+    /// Whether instances start from a snapshot, taken after its start-up code has run.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub start_up: bool,
+    /// Whether an instance may serve further calls of the same connection.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reuse: bool,
 }
 
 impl Function {
@@ -119,7 +139,15 @@ impl Function {
             egress: BTreeSet::new(),
             egress_roots: Vec::new(),
             files: BTreeMap::new(),
+            modules: BTreeSet::new(),
+            start_up: false,
+            reuse: false,
         }
+    }
+
+    /// Its modules and its folders.
+    pub fn plugins(&self) -> impl Iterator<Item = Artifact> {
+        self.modules.iter().copied().chain(self.files.values().map(|mount| mount.folder))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -130,8 +158,12 @@ impl Function {
             ("`max_output`", self.max_output, limits::BODY),
         ];
         let folders = self.files.values().map(|mount| ("a folder in `files`", mount.folder.size, limits::ARTIFACT));
-        if let Some((what, found, most)) = sizes.into_iter().chain(folders).find(|(_, found, most)| found > most) {
+        let modules = self.modules.iter().map(|module| ("a module", module.size, limits::ARTIFACT));
+        if let Some((what, found, most)) = sizes.into_iter().chain(folders).chain(modules).find(|it| it.1 > it.2) {
             return Err(format!("{what} is {}, and the limit is {}", size(found), size(most)));
+        }
+        if self.modules.len() > limits::MODULES {
+            return Err(format!("it has over {} modules that are plugins", limits::MODULES));
         }
         if !(1..=limits::TIMEOUT.as_millis() as u64).contains(&self.timeout_ms) {
             return Err(format!("`timeout` must be between 1ms and {}h", limits::TIMEOUT.as_secs() / 3600));
@@ -174,6 +206,9 @@ pub struct Manifest {
     /// Its eventual buckets. All others are strong.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub eventual: BTreeSet<Label>,
+    /// The modules and folders that it shares with other apps. Any other artifact is its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<Digest, Sharing>,
 }
 
 impl Format for Manifest {
@@ -191,12 +226,9 @@ impl Manifest {
         if self.eventual.contains(bucket) { Consistency::Eventual } else { Consistency::Strong }
     }
 
-    /// Each component and folder once, in the order in which a deploy sends them.
+    /// Each component, module and folder once, in the order in which a deploy sends them.
     pub fn artifacts(&self) -> BTreeSet<Artifact> {
-        let own = |function: &Function| {
-            function.files.values().map(|mount| mount.folder).chain([function.code]).collect::<Vec<_>>()
-        };
-        self.functions.values().flat_map(own).collect()
+        self.functions.values().flat_map(|function| function.plugins().chain([function.code])).collect()
     }
 
     /// Checks the limits. The client does so for a quick answer, and the node because it must.
@@ -206,6 +238,11 @@ impl Manifest {
         }
         for (name, function) in &self.functions {
             function.check().map_err(|cause| format!("function `{name}`: {cause}"))?;
+        }
+        let plugins: BTreeSet<_> = self.functions.values().flat_map(Function::plugins).map(|it| it.digest).collect();
+        let is_code = |digest| self.functions.values().any(|function| function.code.digest == digest);
+        if let Some(stray) = self.shared.keys().find(|digest| !plugins.contains(digest) || is_code(**digest)) {
+            return Err(format!("{stray} is shared, and is no plugin"));
         }
         if self.artifacts().iter().map(|artifact| artifact.size).sum::<u64>() > limits::VERSION {
             return Err(format!("the app's code and files are over the limit of {}", size(limits::VERSION)));

@@ -109,8 +109,14 @@ pub struct Claims {
     pub version: Version,
     /// The function.
     pub function: Label,
-    /// The SHA-256 of its component.
+    /// The SHA-256 of its component, with stubs for the modules that are plugins.
     pub code: Digest,
+    /// The SHA-256 of each of those modules, and then of each of its folders.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<Digest>,
+    /// If the function allows reuse: how many calls the instance had served before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_calls: Option<u64>,
     /// The request's method.
     pub method: String,
     /// The commitment to the path and query.

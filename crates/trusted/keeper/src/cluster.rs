@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use cloister_crypto::{Digest, Mac, Name, Purpose, SecretKey, SigningKey};
+use cloister_crypto::{Digest, Mac, Name, PublicKey, Purpose, SecretKey, SigningKey};
 use cloister_state::{Cache, Log, Session, Shelf, Store, Tuning, Vault};
 use cloister_tee::Tee;
 use cloister_wire::attestation::{Attestation, ReportData, Statement, Subject};
@@ -101,23 +101,30 @@ impl Cluster {
         })
     }
 
-    /// Where an app's machine code is cached.
+    /// Where the machine code of an app, of an owner's plugins or of the public ones is cached.
     ///
     /// Whoever can seal machine code owns the node, so this key is the cluster's and never an app's.
-    /// It differs by app, so that no owner learns what another has deployed.
-    pub fn machine_code(&self, app: AppId) -> Shelf {
-        let key = self.root.derive("cloister machine code", &[&app.0]);
+    /// It differs for each, so that no owner learns what another has deployed.
+    fn machine_code(&self, id: &[&[u8]]) -> Shelf {
+        let key = self.root.derive("cloister machine code", id);
         let space = key.name("cloister space", &[]);
         let key = self.firmware_key.iter().fold(key, |key, own| own.derive("cloister machine code", &[key.expose()]));
         Shelf::new(self.vault.clone(), key, Purpose::MachineCode, space)
     }
 
-    /// Where an app's components and folders are kept, under its own `key`.
+    /// Where an app's components are kept, under its own `key`, and their machine code.
     ///
     /// The space does not depend on that key, so a deploy can sweep up after one that crashed.
-    pub fn artifacts(&self, app: AppId, key: &SecretKey) -> Shelf {
-        let space = self.root.name("cloister artifacts", &[&app.0]);
-        Shelf::new(self.vault.clone(), key.derive("cloister artifacts", &[]), Purpose::Artifact, space)
+    pub fn app_shelves(&self, app: AppId, key: &SecretKey) -> [Shelf; 2] {
+        let (key, space) = (key.derive("cloister artifacts", &[]), self.root.name("cloister artifacts", &[&app.0]));
+        [Shelf::new(self.vault.clone(), key, Purpose::Artifact, space), self.machine_code(&[&app.0])]
+    }
+
+    /// The same for the plugins of one owner, or with none for those that are public.
+    pub fn plugin_shelves(&self, owner: Option<PublicKey>) -> [Shelf; 2] {
+        let id = [&b"plugins"[..], owner.as_ref().map_or(&[][..], |owner| &owner.0)];
+        let (key, space) = (self.root.derive("cloister plugins", &id), self.root.name("cloister artifacts", &id));
+        [Shelf::new(self.vault.clone(), key, Purpose::Artifact, space), self.machine_code(&id)]
     }
 
     /// The buckets of the app with this `key`.

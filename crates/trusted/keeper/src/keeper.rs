@@ -63,6 +63,11 @@ impl Keeper {
         self.apps.read().get(name).cloned()
     }
 
+    /// All apps, in no order.
+    pub fn apps(&self) -> Vec<Arc<App>> {
+        self.apps.read().values().cloned().collect()
+    }
+
     /// The apps of `owner` that are not deleted, by name.
     pub fn apps_of(&self, owner: PublicKey) -> Vec<Arc<App>> {
         let live = |app: &&Arc<App>| app.record.owner == owner && app.record.key.is_some();

@@ -12,6 +12,7 @@ use wasmtime_wasi_http::WasiBody;
 
 use crate::gate::Gated;
 use crate::meter::{Failure, Meter};
+use crate::spares::Turn;
 
 /// The body of a function's answer. It ends in an error unless the function's did end properly.
 pub struct Answer {
@@ -23,6 +24,7 @@ pub struct Answer {
     meter: Arc<Meter>,
     length: u64,
     limit: u64,
+    _turn: Turn,
 }
 
 impl Answer {
@@ -52,11 +54,17 @@ impl Answer {
             meter,
             length: 0,
             limit,
+            _turn: None,
         });
         if finished {
             response.body_mut().gather()?;
         }
         Ok(response)
+    }
+
+    /// Keeps the instance from another call for as long as this may read from it.
+    pub(crate) fn holding(self, turn: Turn) -> Self {
+        Self { _turn: turn.filter(|_| self.rest.is_some()), ..self }
     }
 
     fn gather(&mut self) -> Result<(), Failure> {

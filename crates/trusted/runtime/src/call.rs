@@ -1,51 +1,38 @@
-//! One call, from a new instance to the report of what it used.
+//! One call, from its instance to the start of its answer.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Poll, ready};
 
-use cloister_state::Session;
-use cloister_wire::receipt::Usage;
+use cloister_state::{Session, Store};
+use cloister_wire::api::Problem;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
-use wasmtime::{PoolConcurrencyLimitError, Store};
-use wasmtime_wasi::I32Exit;
 use wasmtime_wasi_http::WasiBody;
 
 use crate::answer::Answer;
 use crate::console::Console;
 use crate::function::Function;
 use crate::input::{Input, Metered};
-use crate::lanes::FAST_LANE_CPU;
+use crate::instance::{Berth, Report, Running, Work};
 use crate::meter::{Failure, Meter};
-use crate::sandbox::Sandbox;
-use crate::share::Lease;
+use crate::spares::{Spares, Turn};
 use crate::{command, handler};
 
 /// One request to a function.
-pub struct Call<B, F> {
+pub struct Call<'a, B, F> {
     /// The request as the function is to see it.
     pub request: Request<B>,
     /// Whether a command's answer is its output, error output and exit code, as one stream.
     pub stdio: bool,
-    /// Its use of the app's state. Without one, it opens no bucket.
-    pub session: Option<Arc<Session>>,
-    /// Called once the sandbox is gone, however the call ended.
+    /// The app's state.
+    pub state: &'a Store,
+    /// The instances that earlier calls on the same connection have left, if their functions allow reuse.
+    pub spares: &'a Arc<Spares>,
+    /// Called once the function has ended, however it did.
     pub on_end: F,
-}
-
-/// How a call ended, and what it used.
-pub struct Report {
-    /// Why it did not complete.
-    pub failure: Option<Failure>,
-    /// What it used.
-    pub usage: Usage,
 }
 
 /// Where an instance puts its answer, as soon as it has the headers.
@@ -61,36 +48,42 @@ pub(crate) struct Job {
 }
 
 impl Function {
-    /// Runs the function in a new instance, and returns once it has begun to answer.
+    /// Runs the function, and returns once it has begun to answer.
     ///
     /// Dropping the future before then ends the call.
-    pub async fn call<B, F>(self: &Arc<Self>, call: Call<B, F>) -> Result<Response<Answer>, Failure>
+    pub async fn call<B, F>(self: &Arc<Self>, call: Call<'_, B, F>) -> Result<Response<Answer>, Problem>
     where
         B: Input,
         F: FnOnce(Report) + Send + 'static,
     {
-        let slots = self.share.lease(|budget| &budget.slots, self.code.slots.into());
-        let meter = Arc::new(Meter::new(self.share.clone(), call.session, self.spec.memory));
-        let console = Console::new(self.clone(), meter.session.clone());
+        let spares = self.spec.reuse.then_some(call.spares);
+        let (warm, berth) = spares.and_then(|spares| spares.take(self)).unzip();
+        let session = || (!self.buckets.is_empty()).then(|| Session::new(call.state.clone()));
+        let berth = berth.unwrap_or_else(|| Berth::new(self, session()));
+        let (meter, turn) = (berth.meter.clone(), berth.turn.clone());
         let request =
             call.request.map(|body| Metered { body, meter: meter.clone(), limit: self.spec.max_input }.boxed_unsync());
-        let (head, mut answer) = oneshot::channel();
-        let job = Job { function: self.clone(), meter: meter.clone(), console: console.clone(), request, head };
-        let work: Work =
-            if self.code.is_command() { Box::pin(command::run(job, call.stdio)) } else { Box::pin(handler::run(job)) };
-        if slots.is_none() {
-            meter.fail(Failure::Overloaded);
-        }
-        let instance = Instance {
-            _slots: slots,
-            work: Some(work),
-            meter: meter.clone(),
-            console,
-            cpu: Duration::ZERO,
-            on_end: Some(Box::new(call.on_end)),
+        let (head, answer) = oneshot::channel();
+        let job = Job { function: self.clone(), meter: meter.clone(), console: berth.console.clone(), request, head };
+        let work: Work = if self.code.is_command() {
+            Box::pin(command::run(job, call.stdio))
+        } else {
+            Box::pin(handler::run(job, warm))
         };
-        let mut running = Some(Box::pin(instance.run(self.spec.timeout_ms)));
+        let running = Running::new(berth, work, spares.map(Arc::downgrade), Box::new(call.on_end));
+        self.answer(running, answer, &meter, turn).await.map_err(|failure| {
+            meter.session.as_ref().and_then(|session| session.failure()).map_or(failure.into(), Problem::from)
+        })
+    }
 
+    async fn answer(
+        &self,
+        running: Running,
+        mut answer: oneshot::Receiver<Response<WasiBody>>,
+        meter: &Arc<Meter>,
+        turn: Turn,
+    ) -> Result<Response<Answer>, Failure> {
+        let mut running = Some(Box::pin(running.run(self.spec.timeout_ms)));
         let response = poll_fn(|cx| {
             if running.as_mut().is_some_and(|running| running.as_mut().poll(cx).is_ready()) {
                 running = None;
@@ -123,118 +116,11 @@ impl Function {
             }
         }
         let answer = match Answer::start(response, meter.clone(), self.spec.max_output, running.is_none()) {
-            Ok(answer) => answer,
+            Ok(answer) => answer.map(|body| body.holding(turn)),
             Err(failure) => return Err(meter.settle().await.err().unwrap_or(failure)),
         };
         // From here on the instance must not depend on how fast the caller reads.
         running.map(tokio::spawn);
         Ok(answer)
     }
-}
-
-type Work = Pin<Box<dyn Future<Output = ()> + Send>>;
-
-/// A running instance, and its accounts.
-struct Instance {
-    /// `None` once it has ended.
-    work: Option<Work>,
-    meter: Arc<Meter>,
-    console: Console,
-    cpu: Duration,
-    _slots: Option<Lease>,
-    on_end: Option<Box<dyn FnOnce(Report) + Send>>,
-}
-
-impl Instance {
-    async fn run(mut self, timeout_ms: u64) {
-        let (start, share) = (Instant::now(), self.meter.share.clone());
-        let deadline = start + Duration::from_millis(timeout_ms);
-        if self.meter.failure().is_some() {
-            return;
-        }
-        if share.turns.may_start_fast(start) {
-            let fast = poll_fn(|cx| match self.slice(cx) {
-                Poll::Pending if self.cpu < FAST_LANE_CPU => Poll::Pending,
-                _ => Poll::Ready(()),
-            });
-            if timeout_at(deadline, fast).await.is_err() {
-                self.meter.fail(Failure::OutOfTime(timeout_ms));
-                return;
-            }
-            share.turns.note_fast_lane(self.cpu);
-            if self.work.is_none() {
-                return;
-            }
-        }
-        let mut turns = share.turns.queue();
-        let slow = async move {
-            let mut timer = pin!(tokio::time::sleep_until(deadline));
-            poll_fn(|cx| {
-                if timer.as_mut().poll(cx).is_ready() {
-                    self.meter.fail(Failure::OutOfTime(timeout_ms));
-                    return Poll::Ready(());
-                }
-                let _turn = ready!(turns.poll_acquire(cx));
-                self.slice(cx)
-            })
-            .await;
-        };
-        let _ = AbortOnDropHandle::new(share.runtime.lanes.slow.spawn(slow)).await;
-    }
-
-    /// Runs the instance until it waits, ends, or has had its slice of time.
-    fn slice(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(work) = &mut self.work else { return Poll::Ready(()) };
-        self.meter.share.runtime.lanes.wind_clock();
-        let start = thread_cpu_time();
-        let state = work.as_mut().poll(cx);
-        self.cpu += thread_cpu_time().saturating_sub(start);
-        if state.is_ready() {
-            self.work = None;
-        }
-        // A call whose request or answer has failed has nothing left to do.
-        if self.meter.failure().is_some() { Poll::Ready(()) } else { state }
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if let Some(work) = self.work.take() {
-            // Dropping an instance ends its answer as if it were whole, so the failure comes first.
-            let failure = self.meter.fail(Failure::Interrupted);
-            drop(work);
-            self.console.close(Some(failure.to_string()));
-        }
-        self.meter.release();
-        if let Some(on_end) = self.on_end.take() {
-            on_end(Report { failure: self.meter.failure(), usage: self.meter.usage(self.cpu.as_micros() as u64) });
-        }
-    }
-}
-
-fn thread_cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
-/// The code with which an instance exited, if that is how it ended.
-pub(crate) fn exit_code(error: &wasmtime::Error) -> Option<u8> {
-    error.downcast_ref::<I32Exit>().map(|exit| exit.0 as u8)
-}
-
-/// Records how an instance ended, before its store goes.
-pub(crate) fn conclude(store: &Store<Sandbox>, result: wasmtime::Result<()>) {
-    let Sandbox { meter, console, .. } = store.data();
-    let account = match result {
-        Ok(()) => meter.failure().map(|failure| failure.to_string()),
-        Err(error) => match exit_code(&error) {
-            Some(0) => None,
-            Some(code) => Some(meter.fail(Failure::Exited(code)).to_string()),
-            None if error.is::<PoolConcurrencyLimitError>() => Some(meter.fail(Failure::Overloaded).to_string()),
-            None => {
-                let failure = meter.fail(error.downcast_ref().copied().unwrap_or(Failure::Trapped));
-                Some(format!("{failure}: {error:#}"))
-            }
-        },
-    };
-    console.close(account);
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
-use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+use wasmtime_wasi::p2::{DynOutputStream, OutputStream, Pollable, StreamResult};
 
 use crate::function::Function;
 
@@ -37,13 +37,16 @@ struct State {
     session: Option<Arc<Session>>,
     /// Lines that wait at the output gate, each with its source.
     held: Option<mpsc::UnboundedSender<(String, String)>>,
+    /// The stream that was flushed last.
+    flushed: Option<usize>,
 }
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 impl Console {
     pub fn new(function: Arc<Function>, session: Option<Arc<Session>>) -> Self {
-        Self(Arc::new(Mutex::new(State { function, spent: 0, partial: Default::default(), session, held: None })))
+        let partial = Default::default();
+        Self(Arc::new(Mutex::new(State { function, spent: 0, partial, session, held: None, flushed: None })))
     }
 
     pub fn stdout(&self) -> Printer {
@@ -52,6 +55,17 @@ impl Console {
 
     pub fn stderr(&self) -> Printer {
         Printer { console: self.clone(), stream: 1 }
+    }
+
+    /// 0 if `stream` is this log's stdout, and 1 if its stderr. A stream does not tell its type, so this tries it.
+    pub fn stream_behind(&self, stream: &mut DynOutputStream) -> Option<usize> {
+        self.0.lock().flushed = None;
+        stream.flush().ok().and_then(|()| self.0.lock().flushed)
+    }
+
+    /// Gives another call of the same instance its own limit.
+    pub fn renew(&self) {
+        self.0.lock().spent = 0;
     }
 
     /// Logs a message, which counts against the call's limit.
@@ -167,6 +181,7 @@ impl OutputStream for Printer {
     }
 
     fn flush(&mut self) -> StreamResult<()> {
+        self.console.0.lock().flushed = Some(self.stream);
         Ok(())
     }
 

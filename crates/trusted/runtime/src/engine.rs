@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cloister_crypto::Digest;
 use cloister_wire::limits::{self, KIB, MIB};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use wasmtime::component::Linker;
 use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig};
 
 use crate::compiler::CompileLimits;
 use crate::lanes::Lanes;
+use crate::load::Loaded;
 use crate::sandbox::Sandbox;
 use crate::share::Budget;
 
@@ -23,10 +25,14 @@ pub(crate) const TABLES_PER_SLOT: u32 = 4;
 
 /// Which WASI an engine serves. The machinery for 0.3's concurrency slows every call, so components
 /// that have no use for it run on an engine without it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Flavour {
     Plain,
     Concurrent,
+}
+
+impl Flavour {
+    pub const ALL: [Self; 2] = [Self::Plain, Self::Concurrent];
 }
 
 /// How an instance gets its memory.
@@ -43,6 +49,8 @@ pub(crate) fn config(flavour: Flavour, memory: Memory) -> Config {
     let (mut config, concurrent) = (Config::new(), flavour == Flavour::Concurrent);
     config.epoch_interruption(true).native_unwind_info(false);
     config.wasm_component_model_async(concurrent).concurrency_support(concurrent);
+    // A snapshot may be sparse, and is still to be mapped and not copied.
+    config.memory_guaranteed_dense_image_size(64 * MIB);
     if memory == Memory::Copied {
         config.memory_init_cow(false).signals_based_traps(false).memory_guard_size(0);
         config.memory_reservation(0).memory_reservation_for_growth(16 * MIB);
@@ -80,20 +88,22 @@ fn pool() -> PoolingAllocationConfig {
 /// The sandbox of one node.
 pub struct Runtime {
     /// One for each [`Flavour`], with its engine.
-    pub(crate) linkers: [Linker<Sandbox>; 2],
+    linkers: [Linker<Sandbox>; 2],
     pub(crate) memory: Memory,
     /// Changes with Wasmtime's version, its settings and the CPU's features.
     pub(crate) fingerprint: Digest,
     pub(crate) lanes: Lanes,
     pub(crate) budget: Budget,
+    pub(crate) loaded: Loaded,
     pub(crate) compile_limits: CompileLimits,
     pub(crate) compilers: Semaphore,
     pub(crate) compilations: AtomicU64,
 }
 
 impl Runtime {
-    /// A sandbox whose apps together hold at most `bytes` of memory.
-    pub fn new(bytes: u64, memory: Memory, compile_limits: CompileLimits) -> Result<Arc<Self>, String> {
+    /// A sandbox whose apps together hold at most `bytes` of memory, and should hold at most `code` of that as
+    /// code and files.
+    pub fn new(bytes: u64, code: u64, memory: Memory, compile_limits: CompileLimits) -> Result<Arc<Self>, String> {
         let linker = |flavour| {
             let mut config = config(flavour, memory);
             if memory == Memory::Mapped {
@@ -111,6 +121,7 @@ impl Runtime {
                 fingerprint: settings.0.finish(),
                 lanes: Lanes::start(engines)?,
                 budget: Budget::new(bytes, 4),
+                loaded: Loaded::new(code),
                 compile_limits,
                 compilers: Semaphore::new(limits::COMPILERS),
                 compilations: AtomicU64::new(0),
@@ -119,7 +130,21 @@ impl Runtime {
         build().map(Arc::new).map_err(|cause| format!("cannot set up the sandbox: {cause:#}"))
     }
 
-    /// How many components this run has compiled.
+    pub(crate) fn linker(&self, flavour: Flavour) -> &Linker<Sandbox> {
+        &self.linkers[flavour as usize]
+    }
+
+    /// Bytes of code and files in memory.
+    pub fn loaded_bytes(&self) -> u64 {
+        self.loaded.bytes()
+    }
+
+    /// Whether idle functions should leave memory.
+    pub fn is_over_budget(&self) -> bool {
+        self.loaded.is_over_budget()
+    }
+
+    /// How many components and plugins this run has compiled.
     pub fn compilations(&self) -> u64 {
         self.compilations.load(Ordering::Relaxed)
     }

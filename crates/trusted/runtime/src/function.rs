@@ -9,7 +9,8 @@ use cloister_wire::{Label, manifest};
 use crate::code::{Code, CodeError};
 use crate::console::LogSink;
 use crate::egress::Egress;
-use crate::files::{Mount, Snapshot};
+use crate::files::Mount;
+use crate::load::Parts;
 use crate::share::Share;
 
 /// What a function gets from its app, beyond its manifest.
@@ -18,8 +19,6 @@ pub struct Grants<'a> {
     pub share: Arc<Share>,
     /// The app's secrets, of which the function gets those that it lists.
     pub secrets: &'a BTreeMap<String, Arc<str>>,
-    /// The contents of the function's `files`, in the manifest's order.
-    pub folders: Vec<Arc<Snapshot>>,
     /// The app's eventual buckets.
     pub eventual: &'a BTreeSet<Label>,
     /// Where its log goes.
@@ -44,13 +43,17 @@ pub struct Function {
 }
 
 impl Function {
-    /// Gives `code` what `spec` lists of `grants`, and nothing else.
-    pub fn new(name: Label, spec: manifest::Function, code: Arc<Code>, grants: Grants<'_>) -> Result<Self, CodeError> {
+    /// Gives its `parts` what `spec` lists of `grants`, and nothing else.
+    pub fn new(name: Label, spec: manifest::Function, parts: Parts, grants: Grants<'_>) -> Result<Self, CodeError> {
+        let Parts { code, folders } = parts;
         code.fits(spec.memory)?;
+        if spec.reuse && code.is_command() {
+            return Err(CodeError::Invalid("`reuse` is for `wasi:http` handlers, and a command runs only once".into()));
+        }
         let listed = grants.secrets.iter().filter(|(name, _)| spec.secrets.contains(*name));
         let settings = spec.config.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
         let config = settings.chain(listed.map(|(name, value)| (name.clone(), value.clone()))).collect();
-        let mounts = spec.files.iter().zip(grants.folders);
+        let mounts = spec.files.iter().zip(folders);
         let mounts =
             mounts.map(|((path, mount), folder)| Mount { path: path.clone(), folder, writable: mount.writable });
         let kind = |name| if grants.eventual.contains(name) { Consistency::Eventual } else { Consistency::Strong };

@@ -9,35 +9,52 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use wasmtime::{Result, Store};
 use wasmtime_wasi::WasiCtxBuilder;
-use wasmtime_wasi_http::p2::bindings::ProxyPre;
+use wasmtime_wasi_http::p2::bindings::Proxy;
 use wasmtime_wasi_http::p2::bindings::http::types::Scheme;
-use wasmtime_wasi_http::p3::bindings::ServicePre;
+use wasmtime_wasi_http::p3::bindings::Service;
 use wasmtime_wasi_http::{WasiBody, WasiHttpView, p3};
 
-use crate::call::{Head, Job, conclude};
+use crate::call::{Head, Job};
 use crate::code::Entry;
+use crate::input::Lent;
+use crate::instance::conclude;
 use crate::meter::Failure;
 use crate::sandbox::Sandbox;
+use crate::spares::Warm;
 
-pub(crate) async fn run(Job { function, meter, console, request, head }: Job) {
-    let mut wasi = WasiCtxBuilder::new();
-    wasi.stdout(console.stdout()).stderr(console.stderr());
-    let mut store = Sandbox::store(function.clone(), meter, console, wasi);
-    let result = match &function.code.entry {
-        Entry::HandlerP2(code) => run_p2(&mut store, code, request, head).await,
-        // Boxed, so that the common case need not make room for it.
-        Entry::HandlerP3(code) => Box::pin(run_p3(&mut store, code, request, head)).await,
-        Entry::CommandP2(_) | Entry::CommandP3(_) => Err(Failure::NoAnswer.into()),
+/// Gives the instance back if it may serve another call.
+pub(crate) async fn run(Job { function, meter, console, request, head }: Job, warm: Option<Warm>) -> Option<Warm> {
+    let (store, mut instance) = warm.map(|warm| (warm.store, warm.instance)).unzip();
+    let mut store = store.unwrap_or_else(|| {
+        let mut wasi = WasiCtxBuilder::new();
+        wasi.stdout(console.stdout()).stderr(console.stderr());
+        Sandbox::store(function.clone(), meter, console, wasi)
+    });
+    let mut lent = None;
+    let request = request
+        .map(|body| if function.spec.reuse { lent.insert(Lent::new(body)).clone().boxed_unsync() } else { body });
+    let call = async {
+        let instance = match instance {
+            Some(instance) => instance,
+            None => *instance.insert(function.code.instantiate(&mut store).await?),
+        };
+        match &function.code.entry {
+            Entry::HandlerP2(exports) => run_p2(exports.load(&mut store, &instance)?, &mut store, request, head).await,
+            // Boxed, so that the common case need not make room for it.
+            Entry::HandlerP3(exports) => {
+                Box::pin(run_p3(exports.load(&mut store, &instance)?, &mut store, request, head)).await
+            }
+            Entry::CommandP2(_) | Entry::CommandP3(_) => Err(Failure::NoAnswer.into()),
+        }
     };
+    let result = call.await;
+    let instance = instance.filter(|_| result.is_ok());
     conclude(&store, result);
+    lent?.take_back();
+    Some(Warm { store, instance: instance? })
 }
 
-async fn run_p2(
-    store: &mut Store<Sandbox>,
-    code: &ProxyPre<Sandbox>,
-    request: Request<WasiBody>,
-    head: Head,
-) -> Result<()> {
+async fn run_p2(instance: Proxy, store: &mut Store<Sandbox>, request: Request<WasiBody>, head: Head) -> Result<()> {
     let console = store.data().console.clone();
     let answered = Arc::new(Mutex::new(false));
     let request = store.data_mut().http().new_incoming_request(Scheme::Https, request)?;
@@ -48,19 +65,12 @@ async fn run_p2(
             Err(code) => console.log("node", "the function answered with an error", &code.to_string()),
         }
     })?;
-    let instance = code.instantiate_async(&mut *store).await?;
     instance.wasi_http_incoming_handler().call_handle(&mut *store, request, response).await?;
     if *answered.lock() { Ok(()) } else { Err(Failure::NoAnswer.into()) }
 }
 
-async fn run_p3(
-    store: &mut Store<Sandbox>,
-    code: &ServicePre<Sandbox>,
-    request: Request<WasiBody>,
-    head: Head,
-) -> Result<()> {
+async fn run_p3(instance: Service, store: &mut Store<Sandbox>, request: Request<WasiBody>, head: Head) -> Result<()> {
     let (request, request_read) = p3::Request::from_http(store.data_mut().http().hooks, request);
-    let instance = code.instantiate_async(&mut *store).await?;
     let call = store.run_concurrent(async |store| {
         let response = instance.handle(store, request).await?;
         let response = response.map_err(|code| wasmtime::Error::new(code).context(Failure::NoAnswer))?;

@@ -2,6 +2,8 @@
 
 use wasmtime::component::{ComponentType, Lift, Linker, Lower, WasmStr};
 use wasmtime::{Engine, Result, StoreContextMut};
+use wasmtime_wasi::p2::bindings::random::random::{self, Host};
+use wasmtime_wasi::random::WasiRandomView;
 
 use crate::engine::Flavour;
 use crate::sandbox::Sandbox;
@@ -16,6 +18,8 @@ const CONFIG: [&str; 4] = [
 ];
 const LOGGING: [&str; 2] = ["wasi:logging/logging@0.1.0-draft", "wasi:logging/logging"];
 
+type Caller<'a> = StoreContextMut<'a, Sandbox>;
+
 pub(crate) fn linker(engine: &Engine, flavour: Flavour) -> Result<Linker<Sandbox>> {
     let mut linker = Linker::new(engine);
     // Sockets are linked because language runtimes import them; the sandbox refuses every use.
@@ -25,6 +29,7 @@ pub(crate) fn linker(engine: &Engine, flavour: Flavour) -> Result<Linker<Sandbox
     linker.allow_shadowing(true);
     files::add_p2(&mut linker)?;
     http_limits::add_p2(&mut linker)?;
+    add_random(&mut linker)?;
     if flavour == Flavour::Concurrent {
         wasmtime_wasi::p3::add_to_linker(&mut linker)?;
         wasmtime_wasi_http::p3::add_to_linker(&mut linker)?;
@@ -34,7 +39,6 @@ pub(crate) fn linker(engine: &Engine, flavour: Flavour) -> Result<Linker<Sandbox
     linker.allow_shadowing(false);
     state::add(&mut linker)?;
 
-    type Caller<'a> = StoreContextMut<'a, Sandbox>;
     for name in CONFIG {
         let mut config = linker.instance(name)?;
         config.func_wrap("get", |store: Caller<'_>, (key,): (String,)| {
@@ -54,6 +58,24 @@ pub(crate) fn linker(engine: &Engine, flavour: Flavour) -> Result<Linker<Sandbox
         )?;
     }
     Ok(linker)
+}
+
+/// Wasmtime's own generator, with a note that it was used: a snapshot must not hold what came of that.
+fn add_random(linker: &mut Linker<Sandbox>) -> Result<()> {
+    fn generator<'a>(store: &'a mut Caller<'_>) -> &'a mut impl random::Host {
+        store.data_mut().has_drawn = true;
+        store.data_mut().random()
+    }
+    for (interface, kind) in [("random", "random"), ("insecure", "insecure-random")] {
+        let mut instance = linker.instance(&format!("wasi:random/{interface}@0.2.12"))?;
+        instance.func_wrap(&format!("get-{kind}-bytes"), |mut store: Caller<'_>, (length,): (u64,)| {
+            Ok((generator(&mut store).get_random_bytes(length)?,))
+        })?;
+        instance.func_wrap(&format!("get-{kind}-u64"), |mut store: Caller<'_>, (): ()| {
+            Ok((generator(&mut store).get_random_u64()?,))
+        })?;
+    }
+    Ok(())
 }
 
 #[derive(ComponentType, Lower)]

@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
-use wasmtime_wasi_http::Error;
+use parking_lot::Mutex;
+use wasmtime_wasi_http::{Error, WasiBody};
 
 use crate::meter::{Failure, Meter};
 
@@ -41,5 +42,29 @@ impl<B: Input> Body for Metered<B> {
         }
         self.meter.consumed.fetch_add(length, Relaxed);
         Poll::Ready(Some(Ok(frame)))
+    }
+}
+
+/// A body that ends with its call. An instance that lives on could otherwise hold up the connection and the receipt.
+#[derive(Clone)]
+pub(crate) struct Lent(Arc<Mutex<Option<WasiBody>>>);
+
+impl Lent {
+    pub fn new(body: WasiBody) -> Self {
+        Self(Arc::new(Mutex::new(Some(body))))
+    }
+
+    pub fn take_back(self) {
+        self.0.lock().take();
+    }
+}
+
+impl Body for Lent {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let gone = Poll::Ready(Some(Err(Error::ConnectionTerminated)));
+        self.0.lock().as_mut().map_or(gone, |body| Pin::new(body).poll_frame(cx))
     }
 }

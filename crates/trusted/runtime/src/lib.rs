@@ -1,7 +1,7 @@
 //! The WebAssembly sandbox. This is the only crate that names Wasmtime.
 //!
-//! A [`Library`] turns an app's components into [`Code`]. A [`Function`] is code with its settings
-//! and rights, and each [`Function::call`] runs in a new instance of it.
+//! A [`Loader`] brings a function's code and files from their [`Depot`]s into memory. A [`Function`] is those with
+//! its settings and rights, and each [`Function::call`] runs in a new instance of it, unless it asks for reuse.
 //!
 //! Internal to Cloister: this crate's interface changes without notice.
 
@@ -20,20 +20,26 @@ mod handler;
 mod http_limits;
 mod imports;
 mod input;
+mod instance;
 mod lanes;
+mod load;
 mod meter;
 mod sandbox;
 mod share;
+mod snapshot;
+mod spares;
 mod state;
 
 pub use answer::Answer;
-pub use call::{Call, Report};
-pub use code::{Code, CodeError, Library};
+pub use call::Call;
+pub use code::CodeError;
 pub use compiler::{CompileLimits, compiler_main};
 pub use console::LogSink;
 pub use engine::{Memory, Runtime};
-pub use files::Snapshot;
 pub use function::{Function, Grants};
 pub use input::Input;
+pub use instance::Report;
+pub use load::{Depot, Loader, Parts};
 pub use meter::Failure;
 pub use share::{Budget, Share};
+pub use spares::Spares;

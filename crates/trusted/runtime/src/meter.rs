@@ -117,6 +117,17 @@ impl Meter {
         self.refund(self.memory.used());
     }
 
+    pub fn is_half_empty(&self) -> bool {
+        self.memory.used() <= self.memory.limit() / 2
+    }
+
+    /// Starts the accounts of another call of the same instance.
+    pub fn renew(&self) {
+        self.peak.store(self.memory.used(), Relaxed);
+        [&self.consumed, &self.egress_sent, &self.egress_received].iter().for_each(|count| count.store(0, Relaxed));
+        self.session.iter().for_each(|session| session.renew());
+    }
+
     fn pools(&self) -> [&Pool; 4] {
         let [app, owner, node] = self.share.pools(|budget| &budget.memory);
         [&self.memory, app, owner, node]

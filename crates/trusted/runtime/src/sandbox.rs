@@ -10,6 +10,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::console::Console;
 use crate::egress::Outlet;
+use crate::engine::TABLES_PER_SLOT;
 use crate::files::Files;
 use crate::function::Function;
 use crate::lanes::TICKS_PER_SLICE;
@@ -24,7 +25,7 @@ const FREE_HANDLES: usize = 32;
 /// Tasks, streams and futures of a component that uses WASI 0.3.
 const ASYNC_HANDLES: usize = 4 * limits::HANDLES;
 
-/// All that one call owns outside its instance. It is made for the call, and dropped with it.
+/// All that belongs to one instance and is outside it. The two are made and dropped together.
 pub(crate) struct Sandbox {
     pub function: Arc<Function>,
     pub meter: Arc<Meter>,
@@ -32,6 +33,8 @@ pub(crate) struct Sandbox {
     pub table: ResourceTable,
     /// Made when the instance first asks for a folder.
     pub files: Option<Files>,
+    /// Whether the instance has asked for random numbers.
+    pub has_drawn: bool,
     wasi: WasiCtx,
     http: WasiHttpCtx,
     outlet: Outlet,
@@ -56,7 +59,7 @@ impl Sandbox {
         table.set_max_capacity(limits::HANDLES);
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(limits::HEADERS as usize);
-        let engine = function.code.engine.clone();
+        let engine = function.code.pre.engine().clone();
         let outlet = Outlet::new(function.clone(), meter.clone(), console.clone());
         let mut store = Store::new(
             &engine,
@@ -66,6 +69,7 @@ impl Sandbox {
                 console,
                 table,
                 files: None,
+                has_drawn: false,
                 wasi: wasi.build(),
                 http,
                 outlet,
@@ -84,6 +88,11 @@ impl Sandbox {
             Ok(UpdateDeadline::YieldCustom(TICKS_PER_SLICE, Box::pin(tokio::task::yield_now())))
         });
         store
+    }
+
+    /// Whether so much is left that the instance can be reused. A leak then ends an instance, and not a call.
+    pub fn is_half_empty(&mut self) -> bool {
+        self.meter.is_half_empty() && self.table.iter_mut().count() <= limits::HANDLES / 8
     }
 
     /// What is behind a handle is in the node's memory and not the instance's.
@@ -113,6 +122,15 @@ impl ResourceLimiter for Sandbox {
 
     fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
         self.grow(current, desired, maximum, size_of::<usize>())
+    }
+
+    // A plugin could define more of these than its stub shows.
+    fn memories(&self) -> usize {
+        self.function.code.slots as usize
+    }
+
+    fn tables(&self) -> usize {
+        (self.function.code.slots * TABLES_PER_SLOT) as usize
     }
 }
 

@@ -47,11 +47,13 @@ impl Pool {
 pub struct Budget {
     pub(crate) memory: Pool,
     pub(crate) slots: Pool,
+    pub(crate) spares: Pool,
 }
 
 impl Budget {
     pub(crate) fn new(memory: u64, quarters: u64) -> Self {
-        Self { memory: Pool::new(memory / 4 * quarters), slots: Pool::new(u64::from(SLOTS) / 4 * quarters) }
+        let [memory, slots, spares] = [memory, SLOTS.into(), limits::SPARES].map(|all| Pool::new(all / 4 * quarters));
+        Self { memory, slots, spares }
     }
 }
 
@@ -93,9 +95,9 @@ impl Share {
 
 /// Part of a share, which goes back when this is dropped.
 pub(crate) struct Lease {
-    share: Arc<Share>,
+    pub share: Arc<Share>,
     resource: Resource,
-    amount: u64,
+    pub amount: u64,
 }
 
 impl Drop for Lease {

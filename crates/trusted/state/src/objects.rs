@@ -74,6 +74,11 @@ impl Shelf {
         Ok(Some(value.into()))
     }
 
+    /// Whether the host has the first blob of an object.
+    pub async fn has(&self, name: Name) -> Result<bool, StoreError> {
+        Ok(self.vault.blob(Request::Get { object: self.object(name), part: 0 }).await?.is_some())
+    }
+
     /// The value of an object that has to exist.
     pub async fn require(&self, name: Name, what: &str) -> Result<Bytes, StoreError> {
         self.get(name, what).await?.ok_or_else(|| self.vault.tampered(what, "it is missing"))

@@ -42,13 +42,17 @@ async fn answer<B>(request: Request<B>, monitor: Monitor) -> Result<Response<Str
 
 fn exposition(counters: Option<Counters>) -> String {
     let mut series = vec![("node_up", "Whether the node answers.", u64::from(counters.is_some()))];
-    if let Some(Counters { calls, running, overloaded, connections, compilations, tampered }) = counters {
+    if let Some(Counters { calls, running, overloaded, connections, compilations, loaded_bytes, evictions, tampered }) =
+        counters
+    {
         series.extend([
             ("calls_total", "Calls started.", calls),
             ("calls_running", "Calls running now.", running),
             ("calls_overloaded_total", "Calls turned away because the node or an app's queue was full.", overloaded),
             ("connections", "Connections open now.", connections),
-            ("compilations_total", "Components compiled.", compilations),
+            ("compilations_total", "Components and plugins compiled.", compilations),
+            ("loaded_bytes", "Bytes of code and files in memory now.", loaded_bytes),
+            ("evictions_total", "Idle functions that have left memory.", evictions),
             ("tampered_total", "Stored values that failed their check.", tampered),
         ]);
     }

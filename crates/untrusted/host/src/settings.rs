@@ -44,6 +44,8 @@ pub struct Settings {
     pub admit: Vec<PublicKey>,
     /// Bytes of memory for all apps together; by default three quarters of what the node has.
     pub memory: Option<u64>,
+    /// Bytes of that for code and files, past which idle functions leave memory.
+    pub code_memory: Option<u64>,
     /// Bytes of state for each app.
     pub quota: u64,
     /// Bytes of memory for the cache of state.
@@ -69,6 +71,7 @@ impl Settings {
             owner: None,
             admit: Vec::new(),
             memory: None,
+            code_memory: None,
             quota: limits::QUOTA,
             cache: limits::CACHE,
             compile_time: limits::COMPILE_TIME,
@@ -97,6 +100,7 @@ impl Settings {
             public_ip: self.public_ip.or(Some(self.listen.ip()).filter(|ip| !ip.is_unspecified())),
             owners: if open { Owners::Any } else { Owners::Only(self.admit.clone()) },
             memory: self.memory,
+            code_memory: self.code_memory,
             quota: self.quota,
             cache: self.cache,
             compile_ms: self.compile_time.as_millis().try_into().unwrap_or(u64::MAX),

@@ -8,8 +8,8 @@ use cloister_client::{Error, Result};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::Context;
 use crate::output::note;
+use crate::{Context, toolchain};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,11 +35,15 @@ pub async fn run_commands(folder: &Path, project: &Project) -> Result<()> {
         let Some(command) = &source.build else { continue };
         if done.insert(command) {
             note(format!("Building `{name}`: {command}"));
+            toolchain::add_rust_target(folder, command).await?;
             let mut shell = Command::new("sh");
             shell.args(["-c", command]).current_dir(folder).stdout(std::io::stderr()).kill_on_drop(true);
             let status = shell.status().await.map_err(|cause| Error::failed(format!("cannot run `sh`: {cause}")))?;
             if !status.success() {
-                return Err(Error::failed(format!("the build of `{name}` failed ({status})")));
+                let advice = toolchain::advice(command).filter(|_| status.code() == Some(toolchain::NOT_FOUND));
+                return Err(advice
+                    .into_iter()
+                    .fold(Error::failed(format!("the build of `{name}` failed ({status})")), Error::help));
             }
         }
         if !source.wasm.exists() {

@@ -61,10 +61,10 @@ fn project(Arguments { path, name, public }: Arguments) -> Result<Project> {
 
 /// Deploys with a progress bar, and warns of secrets that are listed and not set.
 pub async fn upload(connection: &Connection, package: &Package) -> Result<AppInfo> {
-    let total = package.manifest().artifacts().iter().map(|artifact| artifact.size).sum();
-    let bar = progress("Uploading", total);
+    let bar = progress("Uploading", 0);
     let shown = bar.clone();
-    let deployed = connection.deploy(package, move |sent| {
+    let deployed = connection.deploy(package, move |sent, total| {
+        shown.set_length(total);
         shown.set_position(sent);
         shown.set_message(if sent < total { "Uploading" } else { "Compiling" });
     });

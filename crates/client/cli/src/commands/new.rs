@@ -14,6 +14,9 @@ const PLACEHOLDER: &str = "name = \"hello\"";
 
 macro_rules! template {
     ($language:literal: $($file:literal),*) => {
+        template!(@$language: "cloister.toml", ".gitignore", $($file),*)
+    };
+    (@$language:literal: $($file:literal),*) => {
         &[$(($file, include_str!(concat!("../../../../../templates/", $language, "/", $file)))),*]
     };
 }
@@ -21,18 +24,32 @@ macro_rules! template {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Language {
     Rust,
+    #[value(alias = "py")]
+    Python,
+    #[value(aliases = ["javascript", "typescript", "ts"])]
+    Js,
+    Go,
+    C,
 }
 
 impl Language {
     fn files(self) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Rust => template!("rust": "cloister.toml", "Cargo.toml", "Cargo.lock", "src/main.rs", ".gitignore"),
-        }
-    }
-
-    fn setup(self) -> &'static str {
-        match self {
-            Self::Rust => "rustup target add wasm32-wasip2",
+            Self::Rust => {
+                template!("rust": "Cargo.toml", "Cargo.lock", "src/main.rs", "src/cloister.rs", "wit/state.wit")
+            }
+            Self::Python => template!("python":
+                "app.py", "requirements.txt", "wit/app.wit", "wit/deps/state.wit", "wit/deps/wasi.wit",
+                "cloister/__init__.py", "cloister/_exports.py", "cloister/_http.py", "cloister/_state.py",
+                "cloister/build.py"
+            ),
+            Self::Js => template!("js":
+                "app.js", "package.json", "tsconfig.json", "wit/app.wit", "wit/deps/state.wit", "wit/deps/wasi.wit",
+                "cloister/build.js", "cloister/files.ts", "cloister/handles.ts", "cloister/http.ts",
+                "cloister/index.ts", "cloister/state.ts", "cloister/wasi.d.ts"
+            ),
+            Self::Go => template!("go": "go.mod", "main.go"),
+            Self::C => template!("c": "main.c", "cc.sh"),
         }
     }
 }
@@ -59,6 +76,6 @@ pub fn new(context: &Context, Arguments { dir, lang }: Arguments) -> Result<()> 
             .and_then(|()| fs::write(&path, text.replace(PLACEHOLDER, &format!("name = \"{name}\""))));
         written.map_err(|cause| Error::file(&path, cause))?;
     }
-    let text = format!("Made the app `{name}`. To try it:\n  {}\n  cloister dev {}", lang.setup(), dir.display());
+    let text = format!("Made the app `{name}`. To try it:\n  cloister dev {}", dir.display());
     context.output.report(&json!({ "name": name, "path": path.display().to_string() }), text)
 }

@@ -113,6 +113,11 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
         position.map_or("nothing".into(), |it| format!("at block {} of writer {:.8}", it.sequence, it.writer))
     };
     let usage = &claims.usage;
+    let plugins: Vec<_> = claims.plugins.iter().map(|plugin| format!("{plugin:.16}")).collect();
+    let instance = match claims.earlier_calls {
+        None => "fresh, for this call alone".into(),
+        Some(calls) => format!("reusable on its connection; it had served {calls} calls before"),
+    };
     facts(
         "The receipt is valid.",
         &[
@@ -128,6 +133,8 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
             ("app id", app),
             ("version", &claims.version),
             ("code", &claims.code),
+            ("plugins", &if plugins.is_empty() { "none".into() } else { plugins.join(", ") }),
+            ("instance", &instance),
             ("request", &format!("{} {}", claims.method, path.as_deref().unwrap_or("(redacted)"))),
             ("answer", &format!("{}; {outcome}", claims.status)),
             ("input", &body(&claims.input, checked[0])),

@@ -65,6 +65,9 @@ pub struct Arguments {
     /// Memory for all apps together [default: three quarters of what the node has]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// Memory for code and files, past which idle functions leave it [default: a quarter of --memory]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    code_memory: Option<u64>,
     /// State for each app [default: 16GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     quota: Option<u64>,
@@ -90,6 +93,7 @@ pub async fn up(arguments: Arguments) -> Result<()> {
         owner: arguments.owner,
         admit: arguments.admit,
         memory: arguments.memory,
+        code_memory: arguments.code_memory,
         quota: arguments.quota.unwrap_or(limits::QUOTA),
         cache: arguments.cache.unwrap_or(limits::CACHE),
         compile_time: arguments.compile_timeout.unwrap_or(limits::COMPILE_TIME),

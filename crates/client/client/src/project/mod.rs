@@ -4,6 +4,7 @@ mod component;
 mod files;
 mod package;
 mod settings;
+mod split;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,9 @@ use crate::{Error, Result};
 
 /// The name of an app's manifest.
 pub const MANIFEST: &str = "cloister.toml";
+
+/// What `public_plugins` calls a function's modules.
+pub const CODE: &str = "code";
 
 /// An app whose files have not been read yet, and may not have been built.
 #[derive(Clone, Debug)]
@@ -48,6 +52,8 @@ pub struct Source {
     pub files: BTreeMap<String, PathBuf>,
     /// Whether a call may change its copy of those folders.
     pub writable: bool,
+    /// The plugins that any owner may share: [`CODE`] for its modules, and the paths of folders.
+    pub public_plugins: BTreeSet<String>,
     /// PEM files with the roots for its outgoing calls.
     pub egress_roots: Vec<PathBuf>,
     /// All else. Its code, files and roots are filled in by [`Project::package`].
@@ -58,7 +64,8 @@ impl Source {
     /// A function with the default limits and no rights.
     pub fn new(wasm: PathBuf) -> Self {
         let spec = Function::new(Artifact::of(&[]));
-        Self { wasm, build: None, files: BTreeMap::new(), writable: false, egress_roots: Vec::new(), spec }
+        let (files, public_plugins, egress_roots) = Default::default();
+        Self { wasm, build: None, files, writable: false, public_plugins, egress_roots, spec }
     }
 }
 

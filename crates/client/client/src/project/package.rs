@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use cloister_wire::manifest::{Artifact, Manifest, Mount};
+use cloister_crypto::Digest;
+use cloister_wire::manifest::{Artifact, Manifest, Mount, Sharing};
 use cloister_wire::{Label, limits};
 
-use super::{Project, component, files};
+use super::split::split;
+use super::{CODE, Project, component, files};
 use crate::{Error, Kind, Result};
 
 /// One version of an app, ready to be sent.
@@ -20,7 +22,7 @@ pub struct Package {
 impl Project {
     /// Reads every file that the app names, and checks the limits.
     pub fn package(&self) -> Result<Package> {
-        let (mut artifacts, mut functions) = (BTreeMap::new(), BTreeMap::new());
+        let (mut artifacts, mut functions, mut shared) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let mut add = |bytes: Vec<u8>| {
             let artifact = Artifact::of(&bytes);
             artifacts.insert(artifact, Bytes::from(bytes));
@@ -34,9 +36,19 @@ impl Project {
             let unbuilt = source.build.is_some() && !source.wasm.exists();
             let hint = |error: Error| if unbuilt { error.help("run `cloister build` first") } else { error };
             let mut spec = source.spec.clone();
-            spec.code = add(component::read(&source.wasm).map_err(hint)?)?;
+            let mut share = |plugin: Artifact, name: &str| {
+                let sharing = if source.public_plugins.contains(name) { Sharing::Public } else { Sharing::Owner };
+                shared.entry(plugin.digest).and_modify(|it| *it = sharing.max(*it)).or_insert(sharing);
+                plugin
+            };
+            let split = split(component::read(&source.wasm).map_err(hint)?);
+            (spec.code, spec.start_up) = (add(split.remainder)?, split.has_start_up);
+            for module in split.plugins {
+                spec.modules.insert(share(add(module)?, CODE));
+            }
             for (seen_at, folder) in &source.files {
-                let mount = Mount { folder: add(files::read_folder(folder)?)?, writable: source.writable };
+                let mount =
+                    Mount { folder: share(add(files::read_folder(folder)?)?, seen_at), writable: source.writable };
                 spec.files.insert(seen_at.clone(), mount);
             }
             for pem in &source.egress_roots {
@@ -44,8 +56,13 @@ impl Project {
             }
             functions.insert(name.clone(), spec);
         }
-        let manifest =
-            Manifest { name: self.name.clone(), access: self.access, functions, eventual: self.eventual.clone() };
+        let manifest = Manifest {
+            name: self.name.clone(),
+            access: self.access,
+            functions,
+            eventual: self.eventual.clone(),
+            shared,
+        };
         manifest.check().map_err(|cause| Error::file(&self.path, cause))?;
         let sources = self.functions.iter().map(|(name, source)| (name.clone(), source.wasm.clone())).collect();
         Ok(Package { manifest, artifacts, sources })
@@ -58,9 +75,15 @@ impl Package {
         &self.manifest
     }
 
-    /// Its artifacts, in the order of [`Manifest::artifacts`].
-    pub fn contents(&self) -> Vec<Bytes> {
-        self.artifacts.values().cloned().collect()
+    /// What a deploy sends after its change: each artifact in the order of [`Manifest::artifacts`]. Before a
+    /// shared one comes a byte that says whether it follows, which it does if it is `lacking`.
+    pub fn contents(&self, lacking: &[Digest]) -> Vec<Bytes> {
+        let parts = |(artifact, bytes): (&Artifact, &Bytes)| match self.manifest.shared.get(&artifact.digest) {
+            None => vec![bytes.clone()],
+            Some(_) if lacking.contains(&artifact.digest) => vec![Bytes::from_static(&[1]), bytes.clone()],
+            Some(_) => vec![Bytes::from_static(&[0])],
+        };
+        self.artifacts.iter().flat_map(parts).collect()
     }
 
     /// The node knows a function by its name, and its owner by its file.

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use cloister_wire::limits;
 use cloister_wire::manifest::{Access, check_secret_name};
 
-use super::{Project, Source};
+use super::{CODE, Project, Source};
 use crate::table::{Document, Entry};
 use crate::{Error, Result};
 
@@ -26,6 +26,8 @@ const FUNCTION_KEYS: &[&str] = &[
     "egress",
     "egress_roots",
     "files",
+    "public_plugins",
+    "reuse",
     "max_concurrent",
     "max_input",
     "max_output",
@@ -84,7 +86,7 @@ fn function(section: &Entry, folder: &Path) -> Result<Source> {
         text => Ok(folder.join(text)),
     };
     let (mut source, mut wasm) = (Source::new(PathBuf::new()), None);
-    let spec = &mut source.spec;
+    let (spec, mut public) = (&mut source.spec, None);
     for entry in section.table()? {
         match entry.key {
             "source" => wasm = Some(path(&entry)?),
@@ -101,12 +103,21 @@ fn function(section: &Entry, folder: &Path) -> Result<Source> {
             "egress" => spec.egress = entry.list(Entry::parsed)?,
             "egress_roots" => source.egress_roots = entry.list(path)?,
             "files" => source.files = entry.map(path)?,
+            "public_plugins" => public = Some(entry),
+            "reuse" => spec.reuse = entry.flag()?,
             "max_concurrent" => spec.max_concurrent = Some(entry.count()?),
             "max_input" => spec.max_input = entry.with(|text| size_up_to(text, limits::BODY))?,
             "max_output" => spec.max_output = entry.with(|text| size_up_to(text, limits::BODY))?,
             "kind" | "max_calls" => return Err(unsupported(&entry)),
             _ => return Err(entry.unknown(FUNCTION_KEYS)),
         }
+    }
+    if let Some(entry) = public {
+        let known = |name: &str| {
+            let is_known = name == CODE || source.files.contains_key(name);
+            is_known.then(|| name.into()).ok_or_else(|| format!("{name:?} is neither {CODE:?} nor a path in `files`"))
+        };
+        source.public_plugins = entry.list(|it| it.with(known))?;
     }
     Ok(Source { wasm: wasm.ok_or_else(|| section.error("this function has no `source`"))?, ..source })
 }

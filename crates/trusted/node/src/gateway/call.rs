@@ -1,11 +1,10 @@
-//! The way of a call: route, authorise, admit, run in a fresh sandbox, pass the output gate, answer, and leave
+//! The way of a call: route, authorise, admit, run in a sandbox, pass the output gate, answer, and leave
 //! a receipt. Its marks have been checked before, and its answer gets new ones after.
 
 use std::sync::Arc;
 
 use cloister_keeper::App;
 use cloister_runtime::{Call, Report};
-use cloister_state::Session;
 use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::manifest::Access;
 use cloister_wire::{AppId, limits};
@@ -48,7 +47,7 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
 
     // Admit.
     let seat = worker.admit(&release, entry).await?;
-    let function = release.load(entry).await?;
+    let function = worker.load(&release, entry).await?;
     if stdio && !function.is_command() {
         return Err(Cause::Invalid.because("this is a `wasi:http` handler and not a command: deploy it, and call it"));
     }
@@ -60,27 +59,26 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
     *request.uri_mut() = inner;
     strip_platform_headers(request.headers_mut());
     let request = request.map(|body| Upload::new(body, draft.clone(), entry.spec.max_input));
-    let session = (!entry.spec.buckets.is_empty()).then(|| Session::new(release.tenant.state.clone()));
-    let (busy, accounts) = (connection.busy(), draft.clone().map(|draft| (draft, session.clone())));
+    let (busy, accounts) = (connection.busy(), draft.clone());
     let on_end = move |report: Report| {
-        if let Some((draft, session)) = accounts {
-            draft.ran(&report);
-            session.map(|session| tokio::spawn(draft.used(session)));
+        if let Some(draft) = accounts {
+            draft.ran(report);
         }
         drop((seat, busy));
     };
     // The runtime holds back each part of the answer until what it rests on is durable.
-    let mut response = match function.call(Call { request, stdio, session: session.clone(), on_end }).await {
+    let call = Call { request, stdio, state: &release.tenant.state, spares: &connection.spares, on_end };
+    let mut response = match function.call(call).await {
         Ok(mut response) => {
             strip_platform_headers(response.headers_mut());
             // All apps share one origin, and this header would let one's script intercept the others.
             response.headers_mut().remove("service-worker-allowed");
-            if session.is_some() && response.body().size_hint().exact().is_none() {
+            if !entry.spec.buckets.is_empty() && response.body().size_hint().exact().is_none() {
                 response.headers_mut().insert(header::WRITING, HeaderValue::from_static("1"));
             }
             response.map(Reply::from)
         }
-        Err(failure) => session.and_then(|it| it.failure()).map_or(failure.into(), Problem::from).into_response(),
+        Err(problem) => problem.into_response(),
     };
 
     // Answer. The receipt is issued once the function has ended and both bodies have passed.

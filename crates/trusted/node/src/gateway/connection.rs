@@ -10,6 +10,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cloister_crypto::PublicKey;
 use cloister_link::{net, tls};
+use cloister_runtime::Spares;
 use cloister_wire::api::{self, Cause, Problem, header};
 use cloister_wire::attestation::{Binding, Introduction};
 use cloister_wire::{Format, Signed, limits};
@@ -34,6 +35,7 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct Connection {
     pub gateway: Arc<Gateway>,
     pub binding: Binding,
+    pub spares: Arc<Spares>,
     /// The last introduction that passed, so that its signature is checked once.
     caller: Mutex<Option<(HeaderValue, PublicKey)>>,
     /// Requests and functions at work for this connection.
@@ -56,8 +58,8 @@ pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
     let Ok(Ok(mut stream)) = timeout(limits::HANDSHAKE_TIME, acceptor.accept(stream)).await else { return };
     let session = stream.get_ref().1;
     let (Ok(binding), h2) = (tls::binding(session), session.alpn_protocol() == Some(tls::H2)) else { return };
-    let connection =
-        Arc::new(Connection { gateway, binding, caller: Mutex::default(), busy: 0.into(), progressed: false.into() });
+    let (spares, caller, busy, progressed) = Default::default();
+    let connection = Arc::new(Connection { gateway, binding, spares, caller, busy, progressed });
 
     let service = service_fn(|request| connection.clone().answer(request));
     let io = TokioIo::new(&mut stream);

@@ -46,6 +46,9 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
             connection.gateway.add_marks(app.name.as_str(), &mut response);
             Ok(response)
         }
+        (&Method::POST, ["lacking"]) => {
+            json(&worker.lacking(connection.known_caller(headers)?, decode(body, limits::MANIFEST as usize)).await?)
+        }
         (&Method::GET, ["apps"]) => {
             let caller = connection.known_caller(headers)?;
             json(&keeper.apps_of(caller).iter().map(|app| app.describe(Some(caller))).collect::<Vec<_>>())
@@ -95,11 +98,8 @@ async fn attest(connection: &Connection, body: Incoming) -> Answer {
 
 /// Reads or writes an app's buckets, for its owner.
 async fn query(release: &Release, body: Incoming) -> Answer {
-    let bad = |cause: &dyn std::fmt::Display| Cause::BadRequest.because(format!("bad query: {cause}"));
-    let body = timeout(limits::IDLE_TIME, Limited::new(body, limits::FRAME).collect()).await;
-    let body = body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes();
     let session = Session::new(release.tenant.state.clone());
-    let found = match Query::decode(&body).map_err(|cause| bad(&cause))? {
+    let found = match decode(body, limits::FRAME).await? {
         Query::Read(read) => session.read(Consistency::Strong, &read).await?,
         Query::Write(writes) => {
             writes
@@ -111,6 +111,12 @@ async fn query(release: &Release, body: Incoming) -> Answer {
     };
     session.settle().await?;
     Ok(typed(BINARY, found.encode()))
+}
+
+async fn decode<T: Format>(body: Incoming, limit: usize) -> Result<T, Problem> {
+    let bad = |cause: &dyn std::fmt::Display| Cause::BadRequest.because(format!("bad {}: {cause}", T::NAME));
+    let body = timeout(limits::IDLE_TIME, Limited::new(body, limit).collect()).await;
+    T::decode(&body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes()).map_err(|cause| bad(&cause))
 }
 
 fn json(value: &impl serde::Serialize) -> Answer {

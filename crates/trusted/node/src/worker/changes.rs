@@ -2,27 +2,23 @@
 //! a failure at any point leaves the running version as it was.
 //!
 //! A change arrives as `length (4, big-endian) ‖ signed change`, followed for a deploy by each
-//! artifact of its manifest.
+//! artifact of its manifest. One that is shared has a byte before it, and is left out if that is 0.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use cloister_crypto::PublicKey;
-use cloister_keeper::App;
-use cloister_runtime::Snapshot;
+use cloister_crypto::{Digest, PublicKey};
+use cloister_keeper::{App, Authorised};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::change::{Action, Change};
-use cloister_wire::manifest::{Artifact, Manifest};
+use cloister_wire::manifest::Manifest;
 use cloister_wire::{AppId, Format, Signed, limits};
-use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::{OnceCell, Semaphore};
-use tokio::time::timeout;
+use tokio::io::AsyncRead;
+use tokio::sync::Semaphore;
 
 use super::Worker;
-use super::release::Entry;
 use super::tenant::Tenant;
-
-/// An upload has to bring this much within each [`limits::IDLE_TIME`].
-const UPLOAD_STEP: usize = 256 << 10;
+use super::upload::{read, receive, try_out};
 
 impl Worker {
     /// Reads a change from `upload`, and returns the app once the change is durable and serves.
@@ -31,6 +27,34 @@ impl Worker {
         caller: PublicKey,
         upload: impl AsyncRead + Send + Unpin + 'static,
     ) -> Result<Arc<App>, Problem> {
+        // In a task of its own, so that a caller who leaves cannot stop it halfway.
+        let (place, worker) = (self.admit_change(caller)?, self.clone());
+        let change = tokio::spawn(async move {
+            let _held = place;
+            worker.apply(upload).await
+        });
+        change.await.map_err(|_| Cause::Other.because("the node failed while making the change"))?
+    }
+
+    /// The plugins that `caller` would have to send with a manifest. It looks at no other owner's.
+    pub async fn lacking(
+        &self,
+        caller: PublicKey,
+        manifest: impl Future<Output = Result<Manifest, Problem>>,
+    ) -> Result<Vec<Digest>, Problem> {
+        let (_place, manifest, mut lacking) = (self.admit_change(caller)?, manifest.await?, Vec::new());
+        manifest.check().map_err(|cause| Cause::Invalid.because(cause))?;
+        for plugins in self.plugins_of(caller) {
+            for (digest, sharing) in &manifest.shared {
+                if *sharing == plugins.sharing() && !plugins.depot.is_intact(*digest).await {
+                    lacking.push(*digest);
+                }
+            }
+        }
+        Ok(lacking)
+    }
+
+    fn admit_change(&self, caller: PublicKey) -> Result<impl Send + use<>, Problem> {
         let work = self.admission.begin()?;
         self.keeper.admit(caller)?;
         let own =
@@ -43,13 +67,7 @@ impl Worker {
             .clone()
             .try_acquire_owned()
             .map_err(|_| Cause::Unavailable.because("the node has too many changes under way"))?;
-        // In a task of its own, so that a caller who leaves cannot stop it halfway.
-        let worker = self.clone();
-        let change = tokio::spawn(async move {
-            let _held = (work, own, any);
-            worker.apply(upload).await
-        });
-        change.await.map_err(|_| Cause::Other.because("the node failed while making the change"))?
+        Ok((work, own, any))
     }
 
     async fn apply(&self, mut upload: impl AsyncRead + Unpin) -> Result<Arc<App>, Problem> {
@@ -70,80 +88,59 @@ impl Worker {
         let authorised = self.keeper.authorise(signed)?;
         let tenant = self.tenant(authorised.signer, authorised.app, &authorised.key);
         let before = self.keeper.app(authorised.change.app.as_str());
-        let kept = before.as_ref().map_or(&[][..], |app| &app.manifests);
+        let before = before.as_ref().map_or(&[][..], |app| &app.manifests);
+        let deployed = if let Action::Deploy(manifest) = &authorised.change.action { Some(manifest) } else { None };
 
-        let prepared = match &authorised.change.action {
-            Action::Deploy(manifest) => prepare(&tenant, manifest, Some(&mut upload)).await,
-            Action::Rollback(_) => match kept {
-                [.., previous, _] => prepare(&tenant, previous, None::<&mut &[u8]>).await,
-                _ => Ok(Vec::new()),
-            },
-            Action::SetSecret { .. } | Action::Delete => Ok(Vec::new()),
-        };
-        // What a sweep leaves, the next one takes, so its failure is not the change's.
-        if prepared.is_err() {
-            let _ = tenant.sweep(kept).await;
+        // Only a change that names public plugins waits for their sweep, or makes one.
+        let named: HashSet<_> = before.iter().chain(deployed).flat_map(|it| &it.shared).collect();
+        let concerned: Vec<_> =
+            tenant.plugins.iter().filter(|it| named.iter().any(|named| *named.1 == it.sharing())).collect();
+        let mut holds = Vec::new();
+        for plugins in &concerned {
+            holds.push(plugins.hold().await);
         }
-        let _in_memory = prepared?;
-        let app = self.keeper.commit(&authorised).await?;
-        if self.release(&app).is_none() {
+        let done = self.carry_out(&authorised, &tenant, before, &mut upload).await;
+
+        // What a sweep leaves, the next one takes, so its failure is not the change's.
+        if self.keeper.settle().await.is_ok() {
+            let now = self.keeper.app(authorised.change.app.as_str());
+            let kept: Vec<_> = now.iter().flat_map(|app| &app.manifests).collect();
+            let live: HashSet<_> = kept.iter().flat_map(|it| &it.shared).collect();
+            let dropped: Vec<_> = named.difference(&live).map(|(_, sharing)| **sharing).collect();
+            concerned.iter().filter(|it| dropped.contains(&it.sharing())).for_each(|it| it.note_rubbish());
+            let _ = tenant.own.keep_only(kept, None).await;
+        }
+        drop(holds);
+        for plugins in concerned {
+            plugins.sweep(&self.keeper).await;
+        }
+        done
+    }
+
+    async fn carry_out(
+        &self,
+        authorised: &Authorised,
+        tenant: &Tenant,
+        before: &[Manifest],
+        upload: &mut (impl AsyncRead + Unpin),
+    ) -> Result<Arc<App>, Problem> {
+        let in_memory = match (&authorised.change.action, before) {
+            (Action::Deploy(manifest), _) => receive(tenant, manifest, upload).await?,
+            (Action::Rollback(_), [.., previous, _]) => try_out(tenant, previous, &HashMap::new()).await?,
+            _ => self.releases.read().get(&authorised.change.app).map(|it| it.residents()).unwrap_or_default(),
+        };
+        let app = self.keeper.commit(authorised).await?;
+        let Some(release) = self.release(&app) else {
             tenant.log.remove().await;
             let _ = tenant.state.remove().await;
+            return Ok(app);
+        };
+        // The new release takes over what is in memory.
+        for (name, _held) in in_memory {
+            if let Ok(entry) = release.function(name.as_str()) {
+                let _ = self.load(&release, entry).await;
+            }
         }
-        let _ = tenant.sweep(&app.manifests).await;
         Ok(app)
     }
-}
-
-/// Shows that each function of `manifest` can run. The entries keep their code in memory.
-async fn prepare(
-    tenant: &Tenant,
-    manifest: &Manifest,
-    upload: Option<&mut (impl AsyncRead + Unpin)>,
-) -> Result<Vec<Entry>, Problem> {
-    let entries: Vec<_> = manifest.functions.iter().map(|(name, spec)| Entry::new(tenant, name, spec)).collect();
-    if let Some(upload) = upload {
-        for artifact in manifest.artifacts() {
-            let bytes = read(upload, artifact.size).await?;
-            if Artifact::of(&bytes) != artifact {
-                return Err(Cause::Invalid.because(format!("what was sent as {} has another hash", artifact.digest)));
-            }
-            install(tenant, &entries, artifact, &bytes).await?;
-        }
-    }
-    for entry in &entries {
-        entry.load(tenant, &Default::default(), &manifest.eventual, 0).await?;
-    }
-    Ok(entries)
-}
-
-/// Stores an artifact even if the host has it, so that deploying again repairs a damaged one.
-async fn install(tenant: &Tenant, entries: &[Entry], artifact: Artifact, bytes: &[u8]) -> Result<(), Problem> {
-    if let Some(entry) = entries.iter().find(|entry| entry.spec.code == artifact) {
-        let code = match tenant.library.cached(artifact.digest, "compiled code").await {
-            Ok(Some(code)) => code,
-            Ok(None) | Err(_) => {
-                let (code, cached) = tenant.library.compile(bytes).await.map_err(|cause| cause.about(&entry.name))?;
-                cached.map(|()| code)?
-            }
-        };
-        let _ = tenant.code.get_or(artifact.digest, OnceCell::new).set(Arc::new(code));
-    }
-    if let Some(entry) = entries.iter().find(|entry| entry.spec.files.values().any(|mount| mount.folder == artifact)) {
-        let folder = Snapshot::decode(bytes, &tenant.share).map_err(|cause| cause.about(&entry.name))?;
-        let _ = tenant.folders.get_or(artifact.digest, OnceCell::new).set(Arc::new(folder));
-    }
-    Ok(tenant.artifacts.put(tenant.artifact_name(artifact.digest), bytes).await?)
-}
-
-async fn read(upload: &mut (impl AsyncRead + Unpin), length: u64) -> Result<Vec<u8>, Problem> {
-    let mut bytes = vec![0; length as usize];
-    for step in bytes.chunks_mut(UPLOAD_STEP) {
-        let arrived = timeout(limits::IDLE_TIME, upload.read_exact(step)).await;
-        arrived
-            .ok()
-            .and_then(Result::ok)
-            .ok_or_else(|| Cause::BadRequest.because("the upload stalled or broke off"))?;
-    }
-    Ok(bytes)
 }

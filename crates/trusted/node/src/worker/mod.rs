@@ -3,10 +3,13 @@
 mod admission;
 mod changes;
 mod logbook;
+mod plugins;
 mod receipts;
 mod release;
+mod residents;
 mod shared;
 mod tenant;
+mod upload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,9 +24,11 @@ use cloister_wire::host::{Counters, Halt, Launch};
 use cloister_wire::roster::Platform;
 use cloister_wire::{AppId, Label, limits};
 use parking_lot::RwLock;
+use plugins::Plugins;
 pub use receipts::Draft;
 use receipts::Notary;
 pub use release::Release;
+use residents::Residents;
 use shared::Shared;
 use tenant::Tenant;
 use tokio::sync::Semaphore;
@@ -45,6 +50,9 @@ pub struct Worker {
     /// By a hash of the app's key, so that an app that is deleted and deployed again starts afresh.
     tenants: Shared<Name, Tenant>,
     budgets: Shared<PublicKey, Budget>,
+    plugins: Shared<PublicKey, Plugins>,
+    public_plugins: Arc<Plugins>,
+    residents: Arc<Residents>,
     changes: Arc<Semaphore>,
     changes_by_owner: Shared<PublicKey, Semaphore>,
     changing: Shared<AppId, tokio::sync::Mutex<()>>,
@@ -58,8 +66,13 @@ impl Worker {
         let machine = rustix::system::sysinfo();
         let bytes = launch.memory.unwrap_or(machine.totalram * u64::from(machine.mem_unit) / 4 * 3);
         let memory = if launch.platform == Platform::Sgx { Memory::Copied } else { Memory::Mapped };
+        let code = launch.code_memory.unwrap_or(bytes / 4);
+        let runtime = Runtime::new(bytes, code, memory, compile_limits).map_err(Halt::Failed)?;
         let worker = Arc::new(Self {
-            runtime: Runtime::new(bytes, memory, compile_limits).map_err(Halt::Failed)?,
+            plugins: Shared::default(),
+            public_plugins: Arc::new(Plugins::new(&keeper, &runtime, None)),
+            residents: Residents::new(runtime.clone()),
+            runtime,
             notary: notary.map_err(|cause| Halt::Failed(format!("cannot get evidence for receipts: {cause}")))?,
             keeper,
             vault,
@@ -95,9 +108,12 @@ impl Worker {
     }
 
     fn tenant(&self, owner: PublicKey, app: AppId, key: &SecretKey) -> Arc<Tenant> {
-        let share = || self.runtime.share(self.budgets.get_or(owner, || self.runtime.owner_budget()));
-        let create = || Tenant::new(self.keeper.cluster(), share(), &self.notary, app, key);
-        self.tenants.get_or(key.name("cloister tenant", &[]), create)
+        self.tenants.get_or(key.name("cloister tenant", &[]), || Tenant::new(self, owner, app, key))
+    }
+
+    fn plugins_of(&self, owner: PublicKey) -> [Arc<Plugins>; 2] {
+        let own = self.plugins.get_or(owner, || Plugins::new(&self.keeper, &self.runtime, Some(owner)));
+        [own, self.public_plugins.clone()]
     }
 
     fn all_releases(&self) -> Vec<Arc<Release>> {
@@ -108,10 +124,14 @@ impl Worker {
         loop {
             sleep(HOUSEKEEPING).await;
             self.all_releases().iter().for_each(|release| release.tenant.receipts.expire());
+            self.residents.make_room();
             // What fails now is due again the next time.
             let _ = self.keeper.tidy().await;
             for release in self.all_releases() {
                 let _ = release.tenant.state.tidy().await;
+                for plugins in &release.tenant.plugins {
+                    plugins.sweep(&self.keeper).await;
+                }
             }
         }
     }
@@ -139,6 +159,8 @@ impl Worker {
     pub fn counters(&self) -> Counters {
         Counters {
             compilations: self.runtime.compilations(),
+            loaded_bytes: self.runtime.loaded_bytes(),
+            evictions: self.residents.evictions(),
             tampered: self.vault.refusals(),
             ..self.admission.counters()
         }

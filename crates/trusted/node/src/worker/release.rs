@@ -1,17 +1,18 @@
-//! An app as one change left it: a version, its secrets, and its functions, loaded on first use.
+//! An app as one change left it: a version, its secrets, and its functions, which are loaded when they are used.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use cloister_keeper::App;
-use cloister_runtime::{Code, CodeError, Function, Grants, Snapshot};
+use cloister_runtime::Function;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::{Label, manifest};
 use http::HeaderValue;
-use tokio::sync::OnceCell;
 
-use super::tenant::Tenant;
+use super::Worker;
+use super::residents::Residence;
+use super::tenant::{Occasion, Tenant};
 
 pub struct Release {
     pub app: Arc<App>,
@@ -26,15 +27,18 @@ pub struct Entry {
     pub name: Label,
     pub spec: manifest::Function,
     pub(super) calls: Arc<AtomicUsize>,
-    code: Arc<OnceCell<Arc<Code>>>,
-    folders: Vec<Arc<OnceCell<Arc<Snapshot>>>>,
-    loaded: OnceCell<Arc<Function>>,
+    residence: Arc<Residence>,
+    loading: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Release {
     pub(super) fn new(app: Arc<App>, tenant: Arc<Tenant>) -> Self {
         let functions = app.current().into_iter().flat_map(|(_, manifest)| &manifest.functions);
-        let functions = functions.map(|(name, spec)| (name.clone(), Entry::new(&tenant, name, spec))).collect();
+        let entry = |name: &Label, spec: &manifest::Function| {
+            let calls = tenant.calls.get_or(name.clone(), AtomicUsize::default);
+            Entry { name: name.clone(), spec: spec.clone(), calls, residence: Arc::default(), loading: Arc::default() }
+        };
+        let functions = functions.map(|(name, spec)| (name.clone(), entry(name, spec))).collect();
         Self { app, tenant, mark: OnceLock::new(), functions }
     }
 
@@ -50,73 +54,36 @@ impl Release {
         })
     }
 
-    pub async fn load<'a>(&self, entry: &'a Entry) -> Result<&'a Arc<Function>, Problem> {
-        if let Some(function) = entry.loaded.get() {
-            return Ok(function);
-        }
-        let eventual = self.app.current().map(|(_, manifest)| manifest.eventual.clone()).unwrap_or_default();
-        let load = || entry.load(&self.tenant, &self.app.secrets, &eventual, self.app.record.time_ms);
-        Box::pin(entry.loaded.get_or_try_init(load)).await
+    /// Those of its functions that are in memory.
+    pub(super) fn residents(&self) -> Vec<(Label, Arc<Function>)> {
+        self.functions.values().filter_map(|entry| Some((entry.name.clone(), entry.residence.get()?))).collect()
     }
 }
 
-impl Entry {
-    pub(super) fn new(tenant: &Tenant, name: &Label, spec: &manifest::Function) -> Self {
-        Self {
-            name: name.clone(),
-            spec: spec.clone(),
-            calls: tenant.calls.get_or(name.clone(), AtomicUsize::default),
-            code: tenant.code.get_or(spec.code.digest, OnceCell::new),
-            folders: spec
-                .files
-                .values()
-                .map(|mount| tenant.folders.get_or(mount.folder.digest, OnceCell::new))
-                .collect(),
-            loaded: OnceCell::new(),
+impl Worker {
+    /// The function, from memory or else from the host.
+    pub async fn load(&self, release: &Arc<Release>, entry: &Entry) -> Result<Arc<Function>, Problem> {
+        match entry.residence.get() {
+            Some(function) => Ok(function),
+            None => Box::pin(self.bring_back(release.clone(), entry)).await,
         }
     }
 
-    /// Fetches whatever of the function's code and files is not in memory.
-    pub(super) async fn load(
-        &self,
-        tenant: &Tenant,
-        secrets: &BTreeMap<String, Arc<str>>,
-        eventual: &BTreeSet<Label>,
-        time_floor_ms: u64,
-    ) -> Result<Arc<Function>, Problem> {
-        let load = async {
-            let code = self.code.get_or_try_init(|| self.fetch_code(tenant)).await?.clone();
-            let mut folders = Vec::new();
-            for (cell, (path, mount)) in self.folders.iter().zip(&self.spec.files) {
-                let fetch = async || {
-                    let what = format!("the files at {path:?} of function `{}`", self.name);
-                    let bytes = tenant.artifacts.require(tenant.artifact_name(mount.folder.digest), &what).await?;
-                    Snapshot::decode(&bytes, &tenant.share).map(Arc::new)
-                };
-                folders.push(cell.get_or_try_init(fetch).await?.clone());
-            }
-            let grants = Grants {
-                share: tenant.share.clone(),
-                secrets,
-                folders,
-                eventual,
-                log: tenant.log.clone(),
-                time_floor_ms,
-            };
-            Function::new(self.name.clone(), self.spec.clone(), code, grants)
-        };
-        load.await.map(Arc::new).map_err(|cause| cause.about(&self.name))
-    }
-
-    /// The cache misses after an upgrade or on another CPU. An altered entry is no miss: it is refused.
-    async fn fetch_code(&self, tenant: &Tenant) -> Result<Arc<Code>, CodeError> {
-        let (digest, name) = (self.spec.code.digest, &self.name);
-        if let Some(code) = tenant.library.cached(digest, &format!("the compiled code of function `{name}`")).await? {
-            return Ok(Arc::new(code));
+    async fn bring_back(&self, release: Arc<Release>, entry: &Entry) -> Result<Arc<Function>, Problem> {
+        let turn = entry.loading.clone().lock_owned().await;
+        if let Some(function) = entry.residence.get() {
+            return Ok(function);
         }
-        let component =
-            tenant.artifacts.require(tenant.artifact_name(digest), &format!("the code of function `{name}`")).await?;
-        let (code, _cached_or_not) = tenant.library.compile(&component).await?;
-        Ok(Arc::new(code))
+        let (name, residents) = (entry.name.clone(), self.residents.clone());
+        // In a task of its own, or callers who give up early would keep a long compilation from ever ending.
+        let load = tokio::spawn(async move {
+            let (Release { app, tenant, .. }, entry) = (&*release, release.function(name.as_str())?);
+            let (_, manifest) = app.current().ok_or_else(|| Cause::NotFound.because("the app has no version"))?;
+            let function = tenant.load(manifest, (&name, &entry.spec), Occasion::Calls(app)).await?;
+            residents.move_in(&entry.residence, function.clone());
+            drop(turn);
+            Ok(function)
+        });
+        load.await.map_err(|_| Cause::Other.because("the node failed while loading the function"))?
     }
 }

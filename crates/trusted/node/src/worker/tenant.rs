@@ -1,61 +1,87 @@
 //! What an app has on this worker, whichever version it runs.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use cloister_crypto::{Digest, Name, SecretKey};
-use cloister_keeper::Cluster;
-use cloister_runtime::{Code, Library, Share, Snapshot};
-use cloister_state::{Shelf, Store, StoreError};
-use cloister_wire::manifest::Manifest;
+use bytes::Bytes;
+use cloister_crypto::{Digest, PublicKey, SecretKey};
+use cloister_keeper::App;
+use cloister_runtime::{Depot, Function, Grants, Loader, Share};
+use cloister_state::Store;
+use cloister_wire::api::Problem;
+use cloister_wire::manifest::{self, Manifest};
 use cloister_wire::{AppId, Label};
-use tokio::sync::OnceCell;
 
+use super::Worker;
 use super::admission::Queue;
 use super::logbook::Logbook;
-use super::receipts::{Book, Notary};
+use super::plugins::Plugins;
+use super::receipts::Book;
 use super::shared::Shared;
 
 pub struct Tenant {
     pub log: Arc<Logbook>,
     pub receipts: Arc<Book>,
     pub state: Store,
-    pub(super) share: Arc<Share>,
+    share: Arc<Share>,
     pub(super) queue: Queue,
-    pub(super) library: Library,
-    pub(super) artifacts: Shelf,
-    /// Loaded once, however many functions, versions and first calls want them.
-    pub(super) code: Shared<Digest, OnceCell<Arc<Code>>>,
-    pub(super) folders: Shared<Digest, OnceCell<Arc<Snapshot>>>,
+    pub(super) own: Depot,
+    /// Its owner's, and the public ones.
+    pub(super) plugins: [Arc<Plugins>; 2],
     /// The calls of each function, of whichever version.
     pub(super) calls: Shared<Label, AtomicUsize>,
 }
 
+/// What a function is loaded for.
+pub(super) enum Occasion<'a> {
+    /// To show that it can run, with those of its artifacts that are at hand.
+    Deploy(&'a HashMap<Digest, Bytes>),
+    Calls(&'a App),
+}
+
 impl Tenant {
-    pub(super) fn new(cluster: &Cluster, share: Arc<Share>, notary: &Arc<Notary>, app: AppId, key: &SecretKey) -> Self {
+    pub(super) fn new(worker: &Worker, owner: PublicKey, app: AppId, key: &SecretKey) -> Self {
+        let (cluster, runtime) = (worker.keeper.cluster(), &worker.runtime);
+        let [artifacts, machine_code] = cluster.app_shelves(app, key);
         Self {
             log: Logbook::new(cluster.function_log(key)),
-            receipts: Book::new(notary.clone()),
+            receipts: Book::new(worker.notary.clone()),
             state: cluster.state(key),
+            share: runtime.share(worker.budgets.get_or(owner, || runtime.owner_budget())),
             queue: Queue::new(),
-            library: Library::new(share.clone(), cluster.machine_code(app)),
-            share,
-            artifacts: cluster.artifacts(app, key),
-            code: Shared::default(),
-            folders: Shared::default(),
+            own: Depot::new(runtime, artifacts, machine_code),
+            plugins: worker.plugins_of(owner),
             calls: Shared::default(),
         }
     }
 
-    pub(super) fn artifact_name(&self, digest: Digest) -> Name {
-        self.artifacts.name(&[&digest.0])
+    pub(super) fn depot(&self, manifest: &Manifest, artifact: Digest) -> &Depot {
+        let shared = self.plugins.iter().find(|plugins| manifest.shared.get(&artifact) == Some(&plugins.sharing()));
+        shared.map_or(&self.own, |plugins| &plugins.depot)
     }
 
-    /// Asks the host to drop all code and files that none of `manifests` names.
-    pub(super) async fn sweep(&self, manifests: &[Manifest]) -> Result<(), StoreError> {
-        let live: HashSet<_> = manifests.iter().flat_map(Manifest::artifacts).map(|artifact| artifact.digest).collect();
-        self.artifacts.keep_only(&live.iter().map(|digest| self.artifact_name(*digest)).collect()).await?;
-        self.library.keep_only(live.into_iter()).await
+    /// Fetches whatever of a function's code and files is not in memory.
+    pub(super) async fn load(
+        &self,
+        manifest: &Manifest,
+        (name, spec): (&Label, &manifest::Function),
+        occasion: Occasion<'_>,
+    ) -> Result<Arc<Function>, Problem> {
+        let (deploy, secrets, time_floor_ms) = match occasion {
+            Occasion::Deploy(at_hand) => (Some(at_hand), &Default::default(), 0),
+            Occasion::Calls(app) => (None, &app.secrets, app.record.time_ms),
+        };
+        let (share, depot) = (&self.share, &|artifact| self.depot(manifest, artifact));
+        let parts = Box::pin(Loader { name, spec, share, depot, deploy }.load()).await;
+        let grants = Grants {
+            share: share.clone(),
+            secrets,
+            eventual: &manifest.eventual,
+            log: self.log.clone(),
+            time_floor_ms,
+        };
+        let function = parts.and_then(|parts| Function::new(name.clone(), spec.clone(), parts, grants));
+        function.map(Arc::new).map_err(|cause| cause.about(name))
     }
 }

@@ -15,17 +15,19 @@ use stdout::Pipe;
 use wasmtime::{Result, Store};
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
-use crate::call::{Job, conclude, exit_code};
-use crate::code::Entry;
+use crate::call::Job;
+use crate::code::{Code, Entry};
+use crate::instance::{conclude, exit_code};
 use crate::meter::Failure;
 use crate::sandbox::Sandbox;
+use crate::spares::Warm;
 
 /// How long a command's first output is held back, so that a prompt failure is still a 500.
 const HOLD: Duration = Duration::from_millis(250);
 /// What a shell reports for a program that aborted, and `wasmtime run` for a trap.
 const TRAPPED: u8 = 134;
 
-pub(crate) async fn run(Job { function, meter, console, request, head }: Job, stdio: bool) {
+pub(crate) async fn run(Job { function, meter, console, request, head }: Job, stdio: bool) -> Option<Warm> {
     let pipe = Pipe::default();
     let mut wasi = WasiCtxBuilder::new();
     // The little that a command learns of the request, under CGI's names (RFC 3875).
@@ -48,7 +50,7 @@ pub(crate) async fn run(Job { function, meter, console, request, head }: Job, st
             let _ = tokio::time::timeout(HOLD, pipe.filled()).await;
         }
     };
-    let mut result = match select(pin!(main(&mut store, &function.code.entry)), pin!(worth_sending)).await {
+    let mut result = match select(pin!(main(&mut store, &function.code)), pin!(worth_sending)).await {
         Either::Left((result, _)) => result,
         Either::Right(((), main)) => {
             answer();
@@ -65,13 +67,15 @@ pub(crate) async fn run(Job { function, meter, console, request, head }: Job, st
     }
     conclude(&store, result);
     answer();
+    None
 }
 
-async fn main(store: &mut Store<Sandbox>, entry: &Entry) -> Result<()> {
-    let status = match entry {
-        Entry::CommandP2(code) => code.instantiate_async(&mut *store).await?.wasi_cli_run().call_run(store).await?,
-        Entry::CommandP3(code) => {
-            let instance = code.instantiate_async(&mut *store).await?;
+async fn main(store: &mut Store<Sandbox>, code: &Code) -> Result<()> {
+    let instance = code.instantiate(store).await?;
+    let status = match &code.entry {
+        Entry::CommandP2(exports) => exports.load(&mut *store, &instance)?.wasi_cli_run().call_run(store).await?,
+        Entry::CommandP3(exports) => {
+            let instance = exports.load(&mut *store, &instance)?;
             store.run_concurrent(async |store| instance.wasi_cli_run().call_run(store).await).await??
         }
         Entry::HandlerP2(_) | Entry::HandlerP3(_) => return Err(Failure::NoAnswer.into()),

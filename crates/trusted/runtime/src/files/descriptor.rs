@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Errno;
-use super::snapshot::Snapshot;
+use super::bundle::Bundle;
 use super::tree::{self, Contents, Inode, Kind, Place, Stat, Tree};
 
 /// Bytes in one read. A caller that asked for more reads again.
@@ -42,7 +42,7 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    pub fn root(tree: &Arc<Mutex<Tree>>, folder: Option<&Arc<Snapshot>>, writable: bool) -> Result<Self, Errno> {
+    pub fn root(tree: &Arc<Mutex<Tree>>, folder: Option<&Arc<Bundle>>, writable: bool) -> Result<Self, Errno> {
         let mut locked = tree.lock();
         let inode = locked.add_root(Contents::Unopened(folder.cloned().unwrap_or_default()))?;
         locked.node(inode)?.descriptors += 1;

@@ -3,18 +3,18 @@
 //! Each call has a tree of its own, which counts against its `memory` and goes with it. A folder
 //! from the manifest is shared by all calls, and copied only as far as one looks into it or writes.
 
+mod bundle;
 mod descriptor;
 mod p2;
 mod p3;
-mod snapshot;
 mod tree;
 
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use bundle::Bundle;
 use descriptor::Descriptor;
 use parking_lot::Mutex;
-pub use snapshot::Snapshot;
 use tree::Tree;
 use wasmtime::component::{HasData, Linker, Resource, ResourceTableError};
 
@@ -23,7 +23,7 @@ use crate::sandbox::Sandbox;
 /// A folder from the manifest.
 pub(crate) struct Mount {
     pub path: String,
-    pub folder: Arc<Snapshot>,
+    pub folder: Arc<Bundle>,
     pub writable: bool,
 }
 
@@ -193,8 +193,25 @@ impl Sandbox {
         Ok(self.table.delete::<Descriptor>(retype(handle)).map(drop)?)
     }
 
-    /// The manifest's folders, and a scratch root with `/tmp` in it.
     fn preopens(&mut self) -> wasmtime::Result<Vec<(Handle, String)>> {
+        let roots = self.roots()?.to_vec();
+        roots.into_iter().map(|(root, path)| Ok((self.hand_out(root)?, path))).collect()
+    }
+
+    /// A new handle for one of the [roots](Self::roots).
+    pub(crate) fn root(&mut self, index: usize) -> wasmtime::Result<Handle> {
+        let (root, _) = self.roots()?.get(index).cloned().ok_or(Errno::NoEntry)?;
+        Ok(self.hand_out(root)?)
+    }
+
+    /// Which of them is in that slot of the table.
+    pub(crate) fn root_in(&self, slot: u32) -> Option<usize> {
+        let descriptor = self.descriptor(&Resource::new_own(slot)).ok()?;
+        self.files.as_ref()?.0.iter().position(|(root, _)| root.is_same(descriptor))
+    }
+
+    /// The manifest's folders, and a scratch root with `/tmp` in it.
+    fn roots(&mut self) -> Result<&[(Descriptor, String)], Errno> {
         let files = match self.files.take() {
             Some(files) => files,
             None => {
@@ -213,8 +230,6 @@ impl Sandbox {
                 Files(roots)
             }
         };
-        let handles = files.0.iter().map(|(root, path)| Ok((self.hand_out(root.clone())?, path.clone()))).collect();
-        self.files = Some(files);
-        handles
+        Ok(&self.files.insert(files).0)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Errno;
-use super::snapshot::{Item, Snapshot};
+use super::bundle::{Bundle, Item};
 use crate::meter::Meter;
 
 const NAME_BYTES: usize = 255;
@@ -41,7 +41,7 @@ pub(super) enum Contents {
     Shared(Bytes),
     File(Vec<u8>),
     /// A folder of the manifest that this call has not looked into.
-    Unopened(Arc<Snapshot>),
+    Unopened(Arc<Bundle>),
     Directory(BTreeMap<String, Inode>),
     Symlink(String),
 }

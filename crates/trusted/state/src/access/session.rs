@@ -66,6 +66,17 @@ impl Session {
         [seen.read, seen.wrote]
     }
 
+    /// Whether another call could take it over: it has not failed, and holds no lock.
+    pub fn is_clean(&self) -> bool {
+        let mut seen = self.seen.lock();
+        seen.review().is_ok() && seen.grants.is_empty()
+    }
+
+    /// Goes on for another call of the same instance, which may know all that was read, and has written nothing.
+    pub fn renew(&self) {
+        self.seen.lock().wrote = None;
+    }
+
     /// Reads keys of the engine's.
     pub async fn read(self: &Arc<Self>, kind: Consistency, read: &Read) -> Result<Found, StoreError> {
         let is_strong = kind == Consistency::Strong;

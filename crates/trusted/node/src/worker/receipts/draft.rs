@@ -6,7 +6,6 @@ use std::sync::Arc;
 use cloister_crypto::{Digest, Hasher, merkle, random};
 use cloister_keeper::App;
 use cloister_runtime::{Failure, Report};
-use cloister_state::Session;
 use cloister_wire::manifest::Version;
 use cloister_wire::receipt::{CallId, Claims, Opening, Outcome, Part, Salt, Stream, Usage};
 use cloister_wire::{Format, unix_millis};
@@ -37,6 +36,8 @@ impl Book {
             version,
             function: entry.name.clone(),
             code: entry.spec.code.digest,
+            plugins: entry.spec.plugins().map(|plugin| plugin.digest).collect(),
+            earlier_calls: None,
             method: method.as_str().into(),
             path: salt.commit(Part::Path, Digest::of(path.as_bytes())),
             status: 0,
@@ -70,13 +71,19 @@ impl Draft {
         self.claims.lock().status = status.as_u16();
     }
 
-    pub fn ran(&self, report: &Report) {
-        self.claims.lock().usage = report.usage;
+    pub fn ran(self: Arc<Self>, report: Report) {
+        let mut claims = self.claims.lock();
+        (claims.usage, claims.earlier_calls) = (report.usage, report.earlier_calls);
+        drop(claims);
         report.failure.into_iter().for_each(|failure| self.failed(failure));
+        if report.session.is_some() {
+            tokio::spawn(self.used(report));
+        }
     }
 
     /// Holds the receipt until all that the call read and wrote is durable, and states where.
-    pub async fn used(self: Arc<Self>, session: Arc<Session>) {
+    async fn used(self: Arc<Self>, report: Report) {
+        let Some(session) = &report.session else { return };
         if session.settle().await.is_err() {
             self.failed(Failure::State);
         }

@@ -7,27 +7,31 @@ use bytes::Bytes;
 use cloister_wire::folder::Folder;
 use cloister_wire::{Format, limits};
 
-use crate::code::{CodeError, hold};
-use crate::share::{Lease, Share};
+use crate::code::CodeError;
+use crate::load::Held;
+use crate::share::Share;
 
 /// What an entry takes in memory, beyond its encoding.
 const ENTRY_OVERHEAD: usize = 256;
 
 /// A read-only folder. The outermost one holds the memory of all.
 #[derive(Default)]
-pub struct Snapshot(pub(super) BTreeMap<String, Item>, #[expect(dead_code, reason = "it is only held")] Option<Lease>);
+pub(crate) struct Bundle(
+    pub(super) BTreeMap<String, Item>,
+    #[expect(dead_code, reason = "it is only held")] Option<Held>,
+);
 
 #[derive(Clone)]
 pub(super) enum Item {
     File(Bytes),
-    Folder(Arc<Snapshot>),
+    Folder(Arc<Bundle>),
 }
 
-impl Snapshot {
+impl Bundle {
     /// Reads an encoded folder.
     pub fn decode(bytes: &[u8], share: &Arc<Share>) -> Result<Self, CodeError> {
         let Folder(entries) = Folder::decode(bytes).map_err(|cause| CodeError::Invalid(cause.to_string()))?;
-        let mut root = Self(BTreeMap::new(), Some(hold(share, bytes.len() + entries.len() * ENTRY_OVERHEAD)?));
+        let mut root = Self(BTreeMap::new(), Some(Held::new(share, bytes.len() + entries.len() * ENTRY_OVERHEAD)?));
         for (path, contents) in entries {
             let item = contents.map_or_else(|| Item::Folder(Arc::default()), Item::File);
             root.insert(&path, item)

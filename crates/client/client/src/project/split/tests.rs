@@ -1,0 +1,61 @@
+use cloister_crypto::Digest;
+
+use super::*;
+
+fn code(bytes: usize, more: &str) -> String {
+    format!(r#"(func (export "f") {} {more})"#, "nop ".repeat(bytes))
+}
+
+fn engine(text: &str, more: &str) -> String {
+    let data: String = (0..100).map(|at| format!(r#"(data (i32.const {}) "{text}")"#, 100 * at)).collect();
+    let state = format!("(memory {}) (global (mut i32) (i32.const {})) (table 1 funcref)", text.len(), text.len());
+    format!("(core module $m {state} {} {data}) (core instance $i (instantiate $m))", code(600_000, more))
+}
+
+fn library() -> String {
+    format!("(core module $l {}) (core instance $l (instantiate $l))", code(40_000, ""))
+}
+
+/// The plugins, once the node's own linking has made a valid component that imports just those.
+fn plugins(text: &str) -> Vec<Digest> {
+    let whole = wat::parse_str(format!("(component {text})")).unwrap();
+    let split = split(whole.clone());
+    let linked = cloister_plugin::link(&split.remainder).unwrap();
+    for wasm in split.plugins.iter().map(Vec::as_slice).chain([&*linked.wasm]) {
+        Validator::new().validate_all(wasm).unwrap();
+    }
+    assert_eq!(split.plugins.is_empty(), split.remainder == whole);
+    assert!(split.plugins.iter().all(|plugin| linked.plugins.contains(&Digest::of(plugin))));
+    linked.plugins
+}
+
+#[test]
+fn two_snapshots_of_one_engine_give_one_plugin() {
+    let lift = r#"(func (export "f") (canon lift (core func $i "f")))"#;
+    let [one, two] = ["one", "another"].map(|text| plugins(&format!("{} {} {lift}", library(), engine(text, ""))));
+    assert_eq!((one.len(), one), (2, two));
+}
+
+#[test]
+fn a_library_is_the_same_plugin_at_any_depth() {
+    let nested = format!("(component (component {})) (core module $s) (core instance (instantiate $s))", library());
+    assert_eq!((plugins(&nested).len(), plugins(&nested)), (1, plugins(&library())));
+}
+
+#[test]
+fn what_cannot_be_split_stays_whole() {
+    let start_up = r#"(func (export "start-up") (canon lift (core func $i "f")))"#;
+    let sets_table = engine("a", "(table.set (i32.const 0) (ref.null func))");
+    assert_eq!(plugins(&sets_table).len(), 1);
+    for text in [
+        format!("{sets_table} {start_up}"),
+        engine("a", "(data.drop 0)"),
+        format!("{} (core instance (instantiate $m))", engine("a", "")),
+        format!(r#"{} (export "l" (core module $l))"#, library()),
+        format!("{} (core module $m (memory 1)) {}", library(), "(core instance (instantiate $m))".repeat(5)),
+    ] {
+        assert_eq!(plugins(&text), []);
+    }
+    let whole = wat::parse_str(format!("(component {})", library())).unwrap();
+    assert!((0..whole.len() / 2).step_by(997).all(|end| split(whole[..end].to_vec()).remainder == whole[..end]));
+}

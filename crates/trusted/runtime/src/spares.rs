@@ -1,0 +1,92 @@
+//! Instances that wait for another call on their connection. No other connection can reach them.
+
+use std::sync::{Arc, Weak};
+
+use cloister_wire::limits;
+use parking_lot::Mutex;
+use wasmtime::Store;
+use wasmtime::component::Instance;
+
+use crate::function::Function;
+use crate::instance::Berth;
+use crate::lanes::TICKS_PER_SLICE;
+use crate::sandbox::Sandbox;
+use crate::share::Lease;
+
+/// Held by all that still belongs to a call of a reusable instance, such as its answer and its receipt.
+pub(crate) type Turn = Option<Arc<()>>;
+
+/// An instance between two calls.
+pub(crate) struct Warm {
+    pub store: Store<Sandbox>,
+    pub instance: Instance,
+}
+
+struct Spare {
+    warm: Warm,
+    berth: Arc<Berth>,
+    _place: Lease,
+    is_stale: bool,
+}
+
+/// Those of one connection.
+#[derive(Default)]
+pub struct Spares(Mutex<Waiting>);
+
+#[derive(Default)]
+struct Waiting {
+    spares: Vec<Spare>,
+    is_watched: bool,
+}
+
+fn is_sound(berth: &Berth) -> bool {
+    berth.meter.failure().is_none() && berth.meter.session.as_ref().is_none_or(|session| session.is_clean())
+}
+
+impl Spares {
+    /// Keeps an instance, unless it has failed, holds a lock, is nearly full, or its app has enough waiting.
+    pub(crate) fn put(self: &Arc<Self>, mut warm: Warm, berth: Arc<Berth>) {
+        let place = berth.meter.share.lease(|budget| &budget.spares, 1);
+        let Some(place) = place.filter(|_| is_sound(&berth) && warm.store.data_mut().is_half_empty()) else {
+            return drop(warm);
+        };
+        let mut waiting = self.0.lock();
+        waiting.spares.push(Spare { warm, berth, _place: place, is_stale: false });
+        if !std::mem::replace(&mut waiting.is_watched, true) {
+            tokio::spawn(expire(Arc::downgrade(self)));
+        }
+    }
+
+    /// The instance of `function` that was used last, of those whose last call is wholly over.
+    pub(crate) fn take(&self, function: &Arc<Function>) -> Option<(Warm, Arc<Berth>)> {
+        let fits = |Spare { warm, berth, .. }: &Spare| {
+            Arc::ptr_eq(&warm.store.data().function, function)
+                && Arc::strong_count(berth) == 1
+                && berth.turn.as_ref().is_some_and(|turn| Arc::strong_count(turn) == 1)
+                && is_sound(berth)
+        };
+        let mut waiting = self.0.lock();
+        let place = waiting.spares.iter().rposition(fits)?;
+        let spare = &mut waiting.spares[place];
+        let berth = Arc::get_mut(&mut spare.berth)?;
+        berth.earlier_calls = berth.earlier_calls.map(|calls| calls + 1);
+        berth.meter.renew();
+        berth.console.renew();
+        spare.warm.store.set_epoch_deadline(TICKS_PER_SLICE);
+        let Spare { warm, berth, .. } = waiting.spares.remove(place);
+        Some((warm, berth))
+    }
+}
+
+async fn expire(spares: Weak<Spares>) {
+    loop {
+        tokio::time::sleep(limits::SPARE_TIME).await;
+        let Some(spares) = spares.upgrade() else { return };
+        let mut waiting = spares.0.lock();
+        waiting.spares.retain_mut(|spare| !std::mem::replace(&mut spare.is_stale, true));
+        waiting.is_watched = !waiting.spares.is_empty();
+        if !waiting.is_watched {
+            return;
+        }
+    }
+}
