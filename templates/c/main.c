@@ -12,12 +12,8 @@ int main(void) {
 
     char *line = NULL;
     size_t room = 0;
-    if (getline(&line, &room, stdin) > 0) {
-        line[strcspn(line, "\r\n")] = '\0';
-    } else if (line) {
-        line[0] = '\0';
-    }
-    printf("Hello, %s!\n", line && line[0] ? line : "world");
+    const char *name = getline(&line, &room, stdin) > 0 ? strtok(line, "\r\n") : NULL;
+    printf("Hello, %s!\n", name ? name : "world");
     free(line);
     return 0;
 }

@@ -11,17 +11,14 @@ use walkdir::WalkDir;
 use crate::shell::{Run, command, need, repository};
 
 /// The folders of `tests/apps`. Each name starts with its language.
-const FOR_TESTS: [&str; 6] = ["js", "js-start-up", "python", "python-start-up", "rust", "rust-start-up"];
+pub const FOR_TESTS: [&str; 6] = ["js", "js-start-up", "python", "python-start-up", "rust", "rust-start-up"];
 
 pub fn need_toolchains() -> Result<()> {
     need(&[("python3", "python3-venv"), ("npm", "npm"), ("go", "golang")])
 }
 
-pub fn for_tests(cloister: &Path) -> Result<()> {
-    FOR_TESTS.iter().try_for_each(|name| {
-        let language = name.split('-').next().unwrap_or(name);
-        build(cloister, language, name, &files(&repository("tests/apps").join(name))?).map(drop)
-    })
+pub fn for_test(cloister: &Path, name: &str) -> Result<PathBuf> {
+    build(cloister, name, &files(&repository("tests/apps").join(name))?)
 }
 
 /// Each file under `folder`, by its path from there.
@@ -41,7 +38,8 @@ pub fn files(folder: &Path) -> Result<Vec<(PathBuf, Vec<u8>)>> {
 }
 
 /// Gives `target/apps/NAME.wasm`, which is built again only if the files or the template have changed.
-pub fn build(cloister: &Path, language: &str, name: &str, own: &[(PathBuf, Vec<u8>)]) -> Result<PathBuf> {
+pub fn build(cloister: &Path, name: &str, own: &[(PathBuf, Vec<u8>)]) -> Result<PathBuf> {
+    let language = name.split('-').next().unwrap_or(name);
     let (folder, mut inputs) = (repository("target/apps").join(name), DefaultHasher::new());
     (own, files(&repository("templates").join(language))?).hash(&mut inputs);
     let (wasm, stamp, inputs) = (folder.with_extension("wasm"), folder.join(".built"), inputs.finish().to_string());

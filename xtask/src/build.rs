@@ -1,6 +1,6 @@
 //! Builds the two programs, and the functions that run on them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -46,9 +46,9 @@ pub fn install_wasm_targets() -> Result<()> {
 }
 
 /// A cargo command in one of [`GUESTS`]. They share a folder, so that they share their dependencies' builds.
-pub fn guest_cargo(workspace: &str, arguments: &[&str]) -> Command {
+pub fn guest_cargo(workspace: impl AsRef<Path>, arguments: &[&str]) -> Command {
     let mut cargo = cargo(arguments);
-    cargo.current_dir(repository(workspace)).env("CARGO_TARGET_DIR", repository("target/guests"));
+    cargo.current_dir(repository("").join(workspace)).env("CARGO_TARGET_DIR", repository("target/guests"));
     cargo
 }
 

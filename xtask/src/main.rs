@@ -7,7 +7,6 @@ mod bench;
 mod build;
 mod demo;
 mod image;
-mod layers;
 mod lint;
 mod server;
 mod shell;

@@ -75,3 +75,10 @@ pub fn need(programs: &[(&str, &str)]) -> Result<()> {
     apt(&["update"])?;
     apt(&[&["install", "--yes", "--no-install-recommends"], &packages[..]].concat())
 }
+
+/// Installs Python packages into `target/tools`.
+pub fn pip(packages: &[&str]) -> Result<()> {
+    command("python3", &["-m", "venv", "target/tools"]).run()?;
+    let quiet = ["install", "--quiet", "--disable-pip-version-check"];
+    command(repository("target/tools/bin/pip"), &quiet).args(packages).run()
+}

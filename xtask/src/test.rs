@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, cargo, command, need, repository};
+use crate::shell::{cargo, need, pip};
 use crate::{apps, build, demo, image};
 
 pub fn run(full: bool) -> Result<()> {
@@ -14,12 +14,12 @@ pub fn run(full: bool) -> Result<()> {
     if full {
         need(&[("chromium", "chromium"), ("certutil", "libnss3-tools"), ("cpio", "cpio")])?;
         need(&[("qemu-system-x86_64", "qemu-system-x86"), ("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf")])?;
-        command("python3", &["-m", "venv", "target/tools"]).run()?;
-        command(repository("target/tools/bin/pip"), &["install", "--quiet", "sev-snp-measure==0.0.13"]).run()?;
+        pip(&["sev-snp-measure==0.0.13"])?;
         image::run()?;
     }
     build::guests()?;
-    apps::for_tests(&build::programs()?)?;
+    let cloister = build::programs()?;
+    apps::FOR_TESTS.iter().try_for_each(|name| apps::for_test(&cloister, name).map(drop))?;
 
     let mut tests = cargo(&["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
     let mut tests = tests.args(full.then_some("--include-ignored")).stdout(Stdio::piped()).spawn()?;

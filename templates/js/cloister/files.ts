@@ -1,4 +1,4 @@
-import { getDirectories } from "wasi:filesystem/preopens@0.2.0";
+import { getDirectories } from "wasi:filesystem/preopens@0.2.10";
 
 import { closing, payload, readAll } from "./handles";
 

@@ -1,6 +1,6 @@
 // Wasmtime's handles, which have to be closed by hand.
 
-import type { Handle, InputStream } from "wasi:io/streams@0.2.0";
+import type { Handle, InputStream } from "wasi:io/streams@0.2.10";
 
 const READ_BYTES = 1n << 20n;
 const DISPOSE = Symbol.dispose ?? Symbol.for("dispose");

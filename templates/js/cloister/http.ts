@@ -1,7 +1,7 @@
 // Requests and answers, with their bodies whole. The engine's own `fetch` event can serve only one request in an
 // instance, so it would rule out `reuse`.
 
-import * as types from "wasi:http/types@0.2.0";
+import * as types from "wasi:http/types@0.2.10";
 
 import { closing, readAll } from "./handles";
 

@@ -1,6 +1,6 @@
 // The imports of ../wit, as the engine binds them.
 
-declare module "wasi:io/streams@0.2.0" {
+declare module "wasi:io/streams@0.2.10" {
   export type Handle = Disposable;
   export interface InputStream extends Handle {
     blockingRead(length: bigint): Uint8Array;
@@ -12,8 +12,8 @@ declare module "wasi:io/streams@0.2.0" {
   }
 }
 
-declare module "wasi:http/types@0.2.0" {
-  import type { Handle, InputStream, OutputStream } from "wasi:io/streams@0.2.0";
+declare module "wasi:http/types@0.2.10" {
+  import type { Handle, InputStream, OutputStream } from "wasi:io/streams@0.2.10";
   export class Fields {
     static fromList(entries: [string, Uint8Array][]): Fields;
     entries(): [string, Uint8Array][];
@@ -38,8 +38,8 @@ declare module "wasi:http/types@0.2.0" {
   }
 }
 
-declare module "wasi:filesystem/preopens@0.2.0" {
-  import type { Handle, InputStream } from "wasi:io/streams@0.2.0";
+declare module "wasi:filesystem/preopens@0.2.10" {
+  import type { Handle, InputStream } from "wasi:io/streams@0.2.10";
   interface Descriptor extends Handle {
     openAt(how: { symlinkFollow: boolean }, path: string, open: object, access: { read: boolean }): Descriptor;
     readViaStream(offset: bigint): InputStream;

@@ -76,9 +76,10 @@ fn what_a_function_keeps_in_the_node_counts_as_its_memory() {
     assert_eq!(caller.get("/app/main/hoard?10").expect(200), "Err(()) Err(())");
     assert_has!(caller.get("/app/main/hoard?900").expect(500), "memory");
 
-    let heavy = |name| App::new(name, "hello", "files = { '/f' = 'f' }").with_file("f/data", vec![0; 25 << 20]);
-    up.owner.deploy(&heavy("first"));
-    assert_has!(up.owner.fails(1, &["deploy", heavy("second").dir()]), "share of the node's memory");
+    let heavy =
+        |name, byte| App::new(name, "hello", "files = { '/f' = 'f' }").with_file("f/data", vec![byte; 25 << 20]);
+    up.owner.deploy(&heavy("first", 1));
+    assert_has!(up.owner.fails(1, &["deploy", heavy("second", 2).dir()]), "share of the node's memory");
     User::of(&up.server.url).deploy(&App::new("theirs", "probe", ""));
     caller.get("/theirs/main/allocate?10").expect(200);
 }

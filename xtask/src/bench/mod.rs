@@ -70,7 +70,7 @@ impl Bench {
     /// A function from `benches`, whose name starts with its language.
     fn function(&self, name: &str) -> Result<PathBuf> {
         let files = apps::files(&repository("benches").join(name))?;
-        apps::build(&self.cloister, name.split('-').next().unwrap_or(name), name, &files)
+        apps::build(&self.cloister, name, &files)
     }
 
     /// An attested node.

@@ -71,9 +71,13 @@ pub fn new(context: &Context, Arguments { dir, lang }: Arguments) -> Result<()> 
         return Err(Error::file(&dir.join(file), "it exists already").help("choose a new folder"));
     }
     for (file, text) in lang.files() {
-        let path = dir.join(file);
-        let written = fs::create_dir_all(path.parent().unwrap_or(&dir))
-            .and_then(|()| fs::write(&path, text.replace(PLACEHOLDER, &format!("name = \"{name}\""))));
+        let (path, mut text) = (dir.join(file), text.replace(PLACEHOLDER, &format!("name = \"{name}\"")));
+        // Two templates share their part of WASI. JavaScript's toolchain wants it at the engine's own version, and
+        // Python's at one that is older than the interpreter's.
+        if matches!(lang, Language::Python) {
+            text = text.replace("@0.2.10", "@0.2.0");
+        }
+        let written = fs::create_dir_all(path.parent().unwrap_or(&dir)).and_then(|()| fs::write(&path, text));
         written.map_err(|cause| Error::file(&path, cause))?;
     }
     let text = format!("Made the app `{name}`. To try it:\n  cloister dev {}", dir.display());

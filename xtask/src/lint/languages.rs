@@ -1,0 +1,55 @@
+//! The linters and type checkers of what is not Rust: the templates, and the functions for tests and benchmarks.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use crate::apps;
+use crate::shell::{Run, command, need, pip, repository};
+
+const FOLDERS: [&str; 3] = ["benches", "templates", "tests/apps"];
+const FROM_PIP: [&str; 5] =
+    ["clang-tidy==23.1.7", "componentize-py==0.25.1", "mypy==2.5.0", "ruff==0.17.8", "vaderSentiment==3.3.2"];
+const FROM_NPM: &str = r#"{ "type": "module", "dependencies": {
+    "@eslint/js": "10.0.1", "eslint": "10.17.0", "globals": "17.15.1", "typescript": "5.9.3",
+    "typescript-eslint": "8.77.0" } }"#;
+
+pub fn run() -> Result<()> {
+    need(&[("shellcheck", "shellcheck")]).and_then(|()| apps::need_toolchains())?;
+    command("shellcheck", &[".ci/run", "templates/c/cc.sh"]).run()?;
+    pip(&FROM_PIP)?;
+    python().and_then(|()| javascript()).and_then(|()| go())?;
+    let checks = ["--quiet", "--warnings-as-errors=*", "templates/c/main.c", "benches/kernels.c"];
+    tool("clang-tidy", &checks).args(["--checks=clang-diagnostic-*,clang-analyzer-*,-*.insecureAPI.*", "--", "-Wall", "-Wextra"]).run()
+}
+
+fn tool(name: &str, arguments: &[&str]) -> std::process::Command {
+    command(repository("target/tools/bin").join(name), arguments)
+}
+
+fn python() -> Result<()> {
+    tool("ruff", &["format", "--check", "--quiet"]).args(FOLDERS).run()?;
+    tool("ruff", &["check", "--quiet"]).args(FOLDERS).run()?;
+    let _ = fs::remove_dir_all(repository("target/bindings"));
+    let world = ["--quiet", "-d", "templates/wit", "-w", "app-with-start-up", "bindings", "target/bindings"];
+    tool("componentize-py", &world).run()?;
+    for source in ["templates/python", "benches/python-hello", "benches/python-sentiment"] {
+        tool("mypy", &[source]).run()?;
+    }
+    Ok(())
+}
+
+fn javascript() -> Result<()> {
+    let modules = apps::npm("lint", FROM_NPM)?;
+    // The settings import packages, so they have to lie beside them.
+    let settings = modules.with_file_name("eslint.config.js");
+    fs::copy(repository("eslint.config.js"), &settings)?;
+    command(modules.join(".bin/eslint"), &["--max-warnings=0", "--config"]).arg(settings).args(FOLDERS).run()?;
+    command(modules.join(".bin/tsc"), &["--project", "templates/js"]).run()
+}
+
+fn go() -> Result<()> {
+    let unformatted = command("gofmt", &["-l", "templates/go"]).read()?;
+    ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
+    command("go", &["vet", "-C", "templates/go"]).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]).run()
+}
