@@ -11,7 +11,8 @@ use walkdir::WalkDir;
 use crate::shell::{Run, command, need, repository};
 
 /// The folders of `tests/apps`. Each name starts with its language.
-pub const FOR_TESTS: [&str; 6] = ["js", "js-start-up", "python", "python-start-up", "rust", "rust-start-up"];
+pub const FOR_TESTS: [&str; 7] =
+    ["js", "js-start-up", "python", "python-large", "python-start-up", "rust", "rust-start-up"];
 
 pub fn need_toolchains() -> Result<()> {
     need(&[("python3", "python3-venv"), ("npm", "npm"), ("go", "golang")])

@@ -9,13 +9,13 @@ const options = { bundle: true, external: ["wasi:*", "cloister:*"], format: "esm
 
 const { metafile } = await build({ ...options, entryPoints: ["./app"], metafile: true, write: false });
 const { exports } = metafile.outputs[options.outfile];
-const hasStartUp = exports.includes("startUp");
+const hasStartUp = exports.includes("startUp") || exports.includes("resume");
+const ownOrEmpty = (name) => (exports.includes(name) ? `export { ${name} } from "./app";` : `export function ${name}() {}`);
 
 const contents = [
   `import { handle } from "./app"; import { serve } from "./cloister/http";`,
   `export const incomingHandler = serve(handle);`,
-  hasStartUp ? `export { startUp } from "./app";` : "",
-  exports.includes("resume") ? `export { resume } from "./app";` : "export function resume() {}",
+  ...(hasStartUp ? ["startUp", "resume"].map(ownOrEmpty) : []),
 ].join("\n");
 await build({ ...options, stdin: { contents, resolveDir: "." } });
 

@@ -23,7 +23,8 @@ class IncomingHandler(exports.IncomingHandler):
 class WitWorld:
     def start_up(self) -> None:
         try:
-            vars(app)["start_up"]()
+            if "start_up" in vars(app):
+                vars(app)["start_up"]()
         finally:
             sys.stdout.flush()
 

@@ -45,7 +45,7 @@ def install_libraries() -> None:
 
 def world() -> str:
     functions = ast.parse(Path("app.py").read_bytes(), "app.py").body
-    has_start_up = any(isinstance(it, ast.FunctionDef) and it.name == "start_up" for it in functions)
+    has_start_up = any(isinstance(it, ast.FunctionDef) and it.name in ("start_up", "resume") for it in functions)
     return "app-with-start-up" if has_start_up else "app"
 
 

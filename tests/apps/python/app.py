@@ -8,8 +8,6 @@ import uuid
 import cloister
 
 calls = 0
-# As heavy as a function with large libraries.
-BALLAST = os.urandom(22 << 20)
 
 
 def handle(request: cloister.Request) -> cloister.Response | str | bytes:

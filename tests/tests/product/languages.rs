@@ -33,8 +33,6 @@ fn template(language: &str) {
 /// `reuse` is a second function with the same code, so it compiles nothing.
 fn helper(language: &str) {
     let (up, site) = (Up::start(&[]), Site::echo());
-    let size = cloister_tests::guest(language).metadata().unwrap().len();
-    assert!(language != "python" || size > 40_000_000, "a large component is to run on the default limits");
     let rights =
         format!("buckets = ['default']\nsecrets = ['key']\negress = ['{}']\negress_roots = ['ca']", site.url());
     let reuse = format!("[function.reuse]\nsource = {:?}\nreuse = true", cloister_tests::guest(language));

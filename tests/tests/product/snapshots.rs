@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cloister_tests::{App, Up, assert_has};
+use cloister_tests::{App, Up, assert_has, files_in};
 
 fn app(function: &str, words: &str, settings: &str) -> App {
     App::new("app", function, &format!("files = {{ '/data' = 'data' }}\n{settings}")).with_file("data/words", words)
@@ -65,4 +65,35 @@ fn start_up_that_fails_fails_the_deploy_and_shows_its_log() {
         }
     }
     assert_has!(up.owner.ok(&["call", "app/main"]), "good good");
+}
+
+#[test]
+fn start_up_keeps_to_a_lowered_limit_and_its_clock_goes_on() {
+    let up = Up::start(&[]);
+    let slow = |timeout| app("rust-start-up", "", &format!("config = {{ start = 'slow' }}\ntimeout = '{timeout}'"));
+    up.owner.deploy(&slow("30s"));
+    assert_has!(up.owner.fails(2, &["deploy", slow("200ms").dir()]), "past its limit of 200 ms");
+    up.owner.ok(&["call", "app/main"]);
+}
+
+#[test]
+fn only_the_owner_learns_why_a_function_cannot_be_loaded_again() {
+    let mut up = Up::start(&[]);
+    up.owner.deploy(&app("rust-start-up", "", ""));
+    up.server.stop();
+    let machine_code =
+        files_in(&up.data.path().join("blobs")).into_iter().max_by_key(|it| it.metadata().unwrap().len());
+    std::fs::remove_file(machine_code.unwrap()).unwrap();
+    up.restart_with(&["--compile-timeout", "1ms"]);
+    assert!(!up.owner.connect().get("/app/main").expect(503).contains("the compiler was stopped"));
+    assert_has!(up.owner.ok(&["logs", "app"]), "the compiler was stopped");
+}
+
+#[test]
+fn a_python_component_of_40_mb_runs_on_the_default_limits_and_seeds_its_own_generator() {
+    assert!(std::fs::metadata(cloister_tests::guest("python-large")).unwrap().len() > 40_000_000);
+    let up = Up::start(&[]);
+    up.owner.deploy(&App::new("app", "python-large", ""));
+    let answers: HashSet<_> = (0..3).map(|_| up.owner.ok(&["call", "app/main"])).collect();
+    assert!(answers.len() == 3 && answers.iter().all(|it| it.starts_with("23068672 ")), "{answers:?}");
 }

@@ -20,7 +20,9 @@ pub fn run() -> Result<()> {
     pip(&FROM_PIP)?;
     python().and_then(|()| javascript()).and_then(|()| go())?;
     let checks = ["--quiet", "--warnings-as-errors=*", "templates/c/main.c", "benches/kernels.c"];
-    tool("clang-tidy", &checks).args(["--checks=clang-diagnostic-*,clang-analyzer-*,-*.insecureAPI.*", "--", "-Wall", "-Wextra"]).run()
+    tool("clang-tidy", &checks)
+        .args(["--checks=clang-diagnostic-*,clang-analyzer-*,-*.insecureAPI.*", "--", "-Wall", "-Wextra"])
+        .run()
 }
 
 fn tool(name: &str, arguments: &[&str]) -> std::process::Command {

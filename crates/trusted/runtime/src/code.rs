@@ -13,7 +13,7 @@ use wasmtime_wasi::{p2, p3};
 use wasmtime_wasi_http as http;
 
 use crate::compiler::Header;
-use crate::engine::{Runtime, SLOTS_PER_CALL, TABLES_PER_SLOT};
+use crate::engine::{Flavour, Runtime, SLOTS_PER_CALL, TABLES_PER_SLOT};
 use crate::load::Mapped;
 use crate::sandbox::Sandbox;
 use crate::snapshot::Resume;
@@ -48,6 +48,7 @@ impl CodeError {
 pub(crate) struct Code {
     pub pre: InstancePre<Sandbox>,
     pub entry: Entry,
+    pub flavour: Flavour,
     /// What one instance takes of the pool.
     pub slots: u32,
     resume: Option<Resume>,
@@ -101,6 +102,7 @@ impl Code {
         Ok(Self {
             pre,
             entry,
+            flavour: header.flavour,
             slots: slots.max(SLOTS_PER_CALL),
             resume: resume.map_err(|cause| invalid("its snapshot is not usable", cause))?,
             initial_memory: header.initial_memory,

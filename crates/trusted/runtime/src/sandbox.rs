@@ -6,6 +6,7 @@ use cloister_wire::limits;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
+use wasmtime_wasi_http::p2::body::HostOutgoingBody;
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::console::Console;
@@ -15,6 +16,7 @@ use crate::files::Files;
 use crate::function::Function;
 use crate::lanes::TICKS_PER_SLICE;
 use crate::meter::Meter;
+use crate::snapshot::Clock;
 
 /// Bytes that an instance may hand to the node in one call of an import.
 const IMPORT_BYTES: usize = 64 * limits::MIB as usize;
@@ -55,6 +57,9 @@ impl Sandbox {
             wasi.env(name, value);
         }
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(RANDOM_BYTES);
+        if function.spec.start_up {
+            wasi.monotonic_clock(Clock::default());
+        }
         let mut table = ResourceTable::with_capacity(16);
         table.set_max_capacity(limits::HANDLES);
         let mut http = WasiHttpCtx::new();
@@ -90,9 +95,12 @@ impl Sandbox {
         store
     }
 
-    /// Whether so much is left that the instance can be reused. A leak then ends an instance, and not a call.
-    pub fn is_half_empty(&mut self) -> bool {
-        self.meter.is_half_empty() && self.table.iter_mut().count() <= limits::HANDLES / 8
+    /// Whether the instance can be reused. Much has to be left, so that a leak ends an instance and not a call.
+    pub fn is_fit_for_reuse(&mut self) -> bool {
+        self.meter.is_half_empty()
+            && self.table.iter_mut().count() <= limits::HANDLES / 8
+            // An answer that was never finished ends only with its instance.
+            && !self.table.iter_mut().any(|entry| entry.is::<HostOutgoingBody>())
     }
 
     /// What is behind a handle is in the node's memory and not the instance's.

@@ -44,10 +44,12 @@ fn is_sound(berth: &Berth) -> bool {
 }
 
 impl Spares {
-    /// Keeps an instance, unless it has failed, holds a lock, is nearly full, or its app has enough waiting.
+    /// Keeps an instance, unless it has failed, holds a lock or is nearly full, or calls may need its room.
     pub(crate) fn put(self: &Arc<Self>, mut warm: Warm, berth: Arc<Berth>) {
-        let place = berth.meter.share.lease(|budget| &budget.spares, 1);
-        let Some(place) = place.filter(|_| is_sound(&berth) && warm.store.data_mut().is_half_empty()) else {
+        let share = &berth.meter.share;
+        let has_room = share.pools(|budget| &budget.memory).iter().all(|pool| pool.used() <= pool.limit() / 4 * 3);
+        let place = share.lease(|budget| &budget.spares, 1).filter(|_| has_room);
+        let Some(place) = place.filter(|_| is_sound(&berth) && warm.store.data_mut().is_fit_for_reuse()) else {
             return drop(warm);
         };
         let mut waiting = self.0.lock();
@@ -63,6 +65,7 @@ impl Spares {
             Arc::ptr_eq(&warm.store.data().function, function)
                 && Arc::strong_count(berth) == 1
                 && berth.turn.as_ref().is_some_and(|turn| Arc::strong_count(turn) == 1)
+                && berth.meter.gate().is_none()
                 && is_sound(berth)
         };
         let mut waiting = self.0.lock();

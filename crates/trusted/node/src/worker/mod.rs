@@ -67,6 +67,11 @@ impl Worker {
         let bytes = launch.memory.unwrap_or(machine.totalram * u64::from(machine.mem_unit) / 4 * 3);
         let memory = if launch.platform == Platform::Sgx { Memory::Copied } else { Memory::Mapped };
         let code = launch.code_memory.unwrap_or(bytes / 4);
+        // An app has half, and its idle functions must not take all of that from its calls.
+        if code > bytes / 3 {
+            let most = limits::size(bytes / 3);
+            return Err(Halt::Failed(format!("--code-memory may be at most {most}, a third of the memory for apps")));
+        }
         let runtime = Runtime::new(bytes, code, memory, compile_limits).map_err(Halt::Failed)?;
         let worker = Arc::new(Self {
             plugins: Shared::default(),

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicUsize;
 use bytes::Bytes;
 use cloister_crypto::{Digest, PublicKey, SecretKey};
 use cloister_keeper::App;
-use cloister_runtime::{Depot, Function, Grants, Loader, Share};
+use cloister_runtime::{CodeError, Depot, Function, Grants, Loader, LogSink, Share};
 use cloister_state::Store;
-use cloister_wire::api::Problem;
+use cloister_wire::api::{Cause, Problem};
 use cloister_wire::manifest::{self, Manifest};
 use cloister_wire::{AppId, Label};
 
@@ -82,6 +82,13 @@ impl Tenant {
             time_floor_ms,
         };
         let function = parts.and_then(|parts| Function::new(name.clone(), spec.clone(), parts, grants));
-        function.map(Arc::new).map_err(|cause| cause.about(name))
+        function.map(Arc::new).map_err(|cause| match cause {
+            // The host can make start-up code run again and fail. What that printed is for the owner alone.
+            CodeError::Invalid(cause) if deploy.is_none() => {
+                self.log.line(name.as_str(), "node", &format!("cannot be loaded: {cause}"));
+                Cause::Unavailable.because(format!("function `{name}` cannot be loaded; the app's log says why"))
+            }
+            cause => cause.about(name),
+        })
     }
 }

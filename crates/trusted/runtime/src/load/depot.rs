@@ -31,7 +31,7 @@ pub struct Depot {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Recipe {
     Module(Digest, Flavour),
-    /// With all that start-up code can see, if it has any.
+    /// With all that start-up code can see and its limits, if it has any.
     Component(Box<Function>, Option<Label>),
 }
 
@@ -43,8 +43,8 @@ impl Recipe {
     pub fn of(name: &Label, spec: &Function) -> Self {
         let mut inputs = Function { modules: spec.modules.clone(), ..Function::new(spec.code) };
         if spec.start_up {
-            let Function { args, env, config, files, .. } = spec.clone();
-            inputs = Function { args, env, config, files, ..inputs };
+            let Function { args, env, config, files, memory, timeout_ms, .. } = spec.clone();
+            inputs = Function { args, env, config, files, memory, timeout_ms, ..inputs };
         }
         Self::Component(inputs.into(), spec.start_up.then(|| name.clone()))
     }

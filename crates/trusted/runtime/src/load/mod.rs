@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_crypto::Digest;
-use cloister_wire::{Label, manifest};
+use cloister_wire::{Label, limits, manifest};
 pub use depot::Depot;
 use depot::Recipe;
-use futures::future::{join, try_join_all};
+use futures::future::join;
+use futures::{StreamExt, TryStreamExt, stream};
 use machine_code::MachineCode;
 pub(crate) use machine_code::Mapped;
 pub(crate) use pieces::{Held, Loaded};
@@ -58,6 +59,10 @@ impl Loader<'_> {
         }
         let (depot, recipe) = ((self.depot)(self.spec.code.digest), Recipe::of(self.name, self.spec).digest());
         let code = depot.code.get_or(recipe, self.code(depot, recipe, &folders)).await?;
+        // The code may be in memory with the same plugins from another depot, if who shares them has changed.
+        for module in self.spec.modules.iter().filter(|_| self.deploy.is_some()) {
+            self.module(module.digest, code.flavour).await?;
+        }
         Ok(Parts { code, folders })
     }
 
@@ -84,7 +89,9 @@ impl Loader<'_> {
         if pinned.collect::<BTreeSet<_>>() != header.plugins.iter().copied().collect() {
             return Err(CodeError::Invalid("its stubs and the modules in its manifest are not the same".into()));
         }
-        let plugins = try_join_all(header.plugins.iter().map(|digest| self.module(*digest, header.flavour))).await?;
+        // A few at a time, or one function would fill the compilers' queue.
+        let plugins = stream::iter(header.plugins.clone()).map(|digest| self.module(digest, header.flavour));
+        let plugins = plugins.buffered(limits::COMPILERS).try_collect().await?;
         let (component, runtime) = (code.component(self.share).await?, self.share.runtime.clone());
         let linked =
             tokio::task::spawn_blocking(move || Code::link(&runtime, &header, component, plugins, is_snapshot));
@@ -111,6 +118,9 @@ impl Loader<'_> {
     }
 
     async fn compile(&self, task: Task, wasm: &[u8]) -> Result<MachineCode, CodeError> {
+        let full =
+            || CodeError::Busy("the code to compile does not fit in the app's share of the node's memory".into());
+        let _source = self.share.lease(|budget| &budget.memory, wasm.len() as u64).ok_or_else(full)?;
         MachineCode::new(self.share.runtime.compile(task, wasm).await?)
     }
 

@@ -1,11 +1,13 @@
 //! Runs a function's start-up code once, and reads the state from which its instances then begin.
 
+mod clock;
 mod handles;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use clock::Clock;
 use cloister_plugin::{RESUME, START_UP};
 use cloister_wire::limits::{self, size};
 use cloister_wire::{Label, manifest};
