@@ -10,8 +10,8 @@ use wasmtime::component::{Component, ComponentExportIndex, Instance, Resource};
 use wasmtime::error::Context;
 use wasmtime::{Result, Store};
 use wasmtime_wasi::cli::WasiCliView;
-use wasmtime_wasi::p2::bindings::cli::{stderr, stdout};
-use wasmtime_wasi::p2::{DynOutputStream, DynPollable, subscribe};
+use wasmtime_wasi::p2::bindings::cli::{stderr, stdin, stdout};
+use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, DynPollable, StreamError, subscribe};
 
 use crate::sandbox::Sandbox;
 
@@ -19,6 +19,7 @@ use crate::sandbox::Sandbox;
 pub(crate) enum Handle {
     /// One of the folders that a call starts from.
     Folder(usize),
+    Stdin,
     Stdout,
     Stderr,
     /// Tells when one of those streams takes more.
@@ -30,6 +31,7 @@ impl Handle {
     pub fn resource(self) -> (&'static str, &'static str) {
         match self {
             Self::Folder(_) => ("wasi:filesystem/types@", "descriptor"),
+            Self::Stdin => ("wasi:io/streams@", "input-stream"),
             Self::Stdout | Self::Stderr => ("wasi:io/streams@", "output-stream"),
             Self::Pollable => ("wasi:io/poll@", "pollable"),
         }
@@ -50,6 +52,9 @@ pub(super) fn left_open(sandbox: &mut Sandbox) -> Result<Vec<Handle>> {
             Some(Handle::Pollable)
         } else if let Some(stream) = entry.downcast_mut::<DynOutputStream>() {
             sandbox.console.stream_behind(stream).map(|at| [Handle::Stdout, Handle::Stderr][at])
+        } else if let Some(stream) = entry.downcast_mut::<DynInputStream>() {
+            // Start-up has no input, so that stream is at its end.
+            matches!(stream.read(1), Err(StreamError::Closed)).then_some(Handle::Stdin)
         } else {
             sandbox.root_in(slot).map(Handle::Folder)
         };
@@ -79,6 +84,7 @@ impl Resume {
             let sandbox = store.data_mut();
             match *handle {
                 Handle::Folder(at) => adopt(sandbox.root(at)?, store, instance, export).await,
+                Handle::Stdin => adopt(stdin::Host::get_stdin(&mut sandbox.cli())?, store, instance, export).await,
                 Handle::Stdout => adopt(stdout::Host::get_stdout(&mut sandbox.cli())?, store, instance, export).await,
                 Handle::Stderr => adopt(stderr::Host::get_stderr(&mut sandbox.cli())?, store, instance, export).await,
                 Handle::Pollable => {
