@@ -78,7 +78,9 @@ pub fn need(programs: &[(&str, &str)]) -> Result<()> {
 
 /// Installs Python packages into `target/tools`.
 pub fn pip(packages: &[&str]) -> Result<()> {
-    command("python3", &["-m", "venv", "target/tools"]).run()?;
+    // Its scripts hold this path, and `target` may be a link that outlives the checkout.
+    let folder = repository("target").canonicalize()?.join("tools");
+    command("python3", &["-m", "venv"]).arg(&folder).run()?;
     let quiet = ["install", "--quiet", "--disable-pip-version-check"];
-    command(repository("target/tools/bin/pip"), &quiet).args(packages).run()
+    command(folder.join("bin/pip"), &quiet).args(packages).run()
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::apps;
 use crate::build::{self, GUESTS, guest_cargo};
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, repository};
 
 const FORMAT: [&str; 3] = ["fmt", "--all", "--check"];
 const CLIPPY: [&str; 4] = ["clippy", "--workspace", "--all-targets", "--locked"];
@@ -27,7 +27,7 @@ pub fn run() -> Result<()> {
         guests.push(apps::for_test(&cloister, name)?.with_extension(""));
     }
     for workspace in guests {
-        guest_cargo(&workspace, &FORMAT).run()?;
+        guest_cargo(&workspace, &FORMAT).args(["--", "--config-path"]).arg(repository("rustfmt.toml")).run()?;
         guest_cargo(&workspace, &CLIPPY).args(FOR_WASM).args(STRICT).run()?;
     }
     println!("The format, the lints and the dependency rules all hold.");
