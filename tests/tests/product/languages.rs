@@ -7,8 +7,11 @@ use cloister_tests::network::Site;
 use cloister_tests::{App, RUNTIME, Up, assert_has, noise, repository};
 use http::Request;
 
+/// The compiler has a low priority, and other tests keep the cores busy.
+pub const PATIENT: [&str; 2] = ["--compile-timeout", "10m"];
+
 fn template(language: &str) {
-    let up = Up::start(&[]);
+    let up = Up::start(&PATIENT);
     up.owner.ok(&["new", "My_App", "--lang", language]);
     assert_has!(up.owner.fails(2, &["new", "My_App", "--lang", language]), "exists already");
     assert_has!(up.owner.fails(2, &["deploy", "My_App"]), "cloister build");
@@ -32,7 +35,7 @@ fn template(language: &str) {
 
 /// `reuse` is a second function with the same code, so it compiles nothing.
 fn helper(language: &str) {
-    let (up, site) = (Up::start(&[]), Site::echo());
+    let (up, site) = (Up::start(&PATIENT), Site::echo());
     let rights =
         format!("buckets = ['default']\nsecrets = ['key']\negress = ['{}']\negress_roots = ['ca']", site.url());
     let reuse = format!("[function.reuse]\nsource = {:?}\nreuse = true", cloister_tests::guest(language));

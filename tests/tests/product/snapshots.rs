@@ -10,7 +10,7 @@ fn app(function: &str, words: &str, settings: &str) -> App {
 
 /// Each answers with what start-up read, what the call read, a number from start-up, and one that it drew.
 fn starts_once(function: &str) {
-    let mut up = Up::start(&[]);
+    let mut up = Up::start(&crate::languages::PATIENT);
     up.owner.deploy(&app(function, "first", ""));
     let answers = |up: &Up| -> Vec<_> { (0..4).map(|_| up.owner.ok(&["call", "app/main"])).collect() };
     let mut all = answers(&up);

@@ -6,8 +6,7 @@ use super::wrk::{self, Load};
 use super::{Bench, Report, wasmtime};
 
 const ROUNDS: usize = 7;
-/// `wrk` counts its own TLS handshakes into the first latencies, which would swamp a short run's p99.
-const SECONDS: u32 = 10;
+const SECONDS: u32 = 4;
 
 pub fn run() -> Result<Report> {
     let bench = Bench::new()?;
@@ -18,8 +17,11 @@ pub fn run() -> Result<Report> {
         ("Cloister, TLS, a receipt for each call", &ours, &["cloister-receipt: 1"]),
     ];
     // They take turns, so that a noisy moment of the machine falls on all alike.
-    let round = |seconds| contenders.iter().map(|(_, url, headers)| wrk::run(url, headers, seconds)).collect();
-    let _warm_up: Vec<Load> = round(2)?;
+    let load = |url, headers, seconds| {
+        Ok(Load { p99_ms: wrk::p99_ms(url, headers, seconds)?, ..wrk::run(url, headers, seconds)? })
+    };
+    let round = |seconds| contenders.iter().map(|(_, url, headers)| load(url, headers, seconds)).collect();
+    let _warm_up: Vec<Load> = round(1)?;
     let rounds = (0..ROUNDS).map(|_| round(SECONDS)).collect::<Result<Vec<Vec<Load>>>>()?;
     let spread = |figure: &dyn Fn(&[Load]) -> f64| {
         let mut figures: Vec<_> = rounds.iter().map(|round| figure(round)).collect();

@@ -17,6 +17,15 @@ pub fn run(url: &str, headers: &[&str], seconds: u32) -> Result<Load> {
     parse(&wrk(url, seconds)?.args(headers.iter().flat_map(|header| ["-H", header])).read()?)
 }
 
+/// `wrk` makes its TLS handshakes one by one, and counts that against the requests that it has already sent. Here
+/// each connection waits before its first, which spoils the rate.
+pub fn p99_ms(url: &str, headers: &[&str], seconds: u32) -> Result<f64> {
+    let script = tempfile::NamedTempFile::new()?;
+    std::fs::write(&script, "local sent = 0; function delay() sent = sent + 1; return sent <= 32 and 500 or 0 end")?;
+    let mut wrk = wrk(url, seconds)?;
+    Ok(parse(&wrk.args(headers.iter().flat_map(|header| ["-H", header])).arg("-s").arg(script.path()).read()?)?.p99_ms)
+}
+
 /// With a script that makes the requests, from a file.
 pub fn scripted(url: &str, script: &Path, file: &Path, seconds: u32) -> Result<Load> {
     parse(&wrk(url, seconds)?.arg("-s").arg(script).arg("--").arg(file).read()?)

@@ -34,7 +34,7 @@ pub trait Format: Serialize + DeserializeOwned {
 
     /// The value's one encoding.
     fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(512);
+        let mut bytes = Vec::with_capacity(768);
         bytes.push(Self::VERSION);
         ciborium::into_writer(&(Self::NAME, self), &mut bytes).expect("writing to memory cannot fail");
         bytes

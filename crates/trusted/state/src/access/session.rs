@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use crate::replica::{Commit, OWN, Replica, STRONG, Seen, Step};
 use crate::store::Ask;
+use crate::tree::{Pages, newest};
 use crate::{Store, StoreError};
 
 /// Opens, or fails for good.
@@ -139,6 +140,18 @@ impl Session {
 
     pub(crate) async fn read_here(&self, read: &Read, is_strong: bool) -> Result<Found, StoreError> {
         self.seen.lock().review()?;
+        if let Read::Key(key) = read {
+            let (best, report) = self.store.with(|replica| {
+                is_strong.then(|| self.fence(replica));
+                replica.glance(key, &mut self.seen.lock())
+            });
+            if let Some(value) = newest(best, &report.runs, key, &mut Pages::new(&self.store.cache)) {
+                return Ok(Found {
+                    entries: value.map(|value| (key.clone(), value)).into_iter().collect(),
+                    next: None,
+                });
+            }
+        }
         let attempt = self.store.attempt(|replica, pages| {
             let found = replica.read(read, pages, &mut self.seen.lock())?;
             is_strong.then(|| self.fence(replica));

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_wire::limits;
-use cloister_wire::state::{Found, Read};
+use cloister_wire::state::{Found, Read, Report};
 
 use super::{Replica, Round, Seen};
-use crate::tree::{Entry, Merge, Pages, Table, find};
+use crate::tree::{Entry, Merge, Pages, Table, newest};
 
 /// The lane and the round that will make a row durable.
 type Owed<'a> = Option<(usize, &'a Arc<Round>)>;
@@ -42,30 +42,31 @@ impl Replica {
         Some(found)
     }
 
-    /// A delayed write can be newer here and older in time, so a source is skipped only if all of it is older.
+    /// What the tables hold for `key`, and the runs beneath them. Those never change, so searching them needs no lock.
+    pub fn glance(&self, key: &[u8], seen: &mut Seen) -> (Option<Entry>, Arc<Report>) {
+        seen.note(self.position(), false);
+        let owe = |owed: Owed| owed.into_iter().for_each(|(lane, round)| seen.owe(round, lane, false));
+        (self.in_tables(key, owe), self.report.clone())
+    }
+
     pub(super) fn get(&self, key: &[u8], pages: &mut Pages, owe: impl FnOnce(Owed)) -> Option<Option<Bytes>> {
-        let mut best: Option<(Entry, Owed)> = None;
-        let may_win = |best: &Option<(Entry, Owed)>, time| best.as_ref().is_none_or(|(best, _)| time >= best.time);
-        let wins = |best: &Option<(Entry, Owed)>, entry: &Entry| {
-            best.as_ref().is_none_or(|(best, _)| entry.row(key).beats(best.row(key)))
-        };
+        newest(self.in_tables(key, owe), &self.report.runs, key, pages)
+    }
+
+    /// A delayed write can be newer here and older in time, so a table is skipped only if all of it is older.
+    fn in_tables(&self, key: &[u8], owe: impl FnOnce(Owed)) -> Option<Entry> {
+        let mut best: Option<(&Entry, Owed)> = None;
         for (table, owed) in self.tables() {
-            if may_win(&best, table.time)
-                && let Some(entry) = table.get(key).filter(|entry| wins(&best, entry))
+            if best.is_none_or(|(best, _)| table.time >= best.time)
+                && let Some(entry) = table.get(key)
+                && best.is_none_or(|(best, _)| entry.row(key).beats(best.row(key)))
             {
-                best = Some((entry.clone(), owed));
+                best = Some((entry, owed));
             }
         }
-        for run in self.report.runs.iter().rev() {
-            if may_win(&best, run.time)
-                && let Some(entry) = find(run, key, pages)?.filter(|entry| wins(&best, entry))
-            {
-                best = Some((entry, None));
-            }
-        }
-        let Some((entry, owed)) = best else { return Some(None) };
+        let (entry, owed) = best?;
         owe(owed);
-        Some(entry.value)
+        Some(entry.clone())
     }
 
     /// The newest first.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{OWN, Replica, Round, STRONG, Seen, Tuning};
 use crate::StoreError;
-use crate::tree::{Entry, Pages, Row};
+use crate::tree::{Entry, Key, Pages, Row};
 
 /// Writes that take effect if each read still gives what it gave. That makes a transaction serialisable.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -81,9 +81,12 @@ impl Replica {
             }
         }
         // Each has a time of its own, so that of two writes to one key the second wins.
-        for (key, value) in commit.writes.iter().cloned() {
+        for (key, value) in &commit.writes {
             self.clock += 1;
-            self.lanes[lane].open.table.merge(key, Entry { time: self.clock, log, value });
+            self.lanes[lane]
+                .open
+                .table
+                .merge(Key::from_slice(key), Entry { time: self.clock, log, value: value.clone() });
         }
         let round = self.lanes[lane].next_round();
         if self.lanes[lane].full {

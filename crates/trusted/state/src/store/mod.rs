@@ -38,7 +38,7 @@ pub struct Parts {
     what: &'static str,
     strong: Chain,
     shelf: Shelf,
-    cache: Arc<Cache>,
+    pub(crate) cache: Arc<Cache>,
     pub(crate) tuning: Tuning,
     /// With none, this is the only worker: it always leads, and has no fence to confirm.
     peers: Option<Arc<dyn Peers>>,

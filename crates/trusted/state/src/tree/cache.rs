@@ -33,11 +33,17 @@ impl Hash for PageId {
     }
 }
 
+struct Cached {
+    page: Arc<Page>,
+    /// Then it goes to the back once more. That costs a read less than moving it there each time.
+    was_used: bool,
+}
+
 /// The memory that all the stores of a node share.
 pub struct Cache {
     pub(crate) capacity: usize,
-    /// The least recently used first, and their bytes.
-    pages: Mutex<(LinkedHashMap<PageId, Arc<Page>>, usize)>,
+    /// The next to go first, and their bytes.
+    pages: Mutex<(LinkedHashMap<PageId, Cached>, usize)>,
     /// The memory of all tables. Past half the capacity, stores make checkpoints early.
     pub(crate) tables: AtomicUsize,
     /// The pages that large operations hold, cached or not.
@@ -53,18 +59,29 @@ impl Cache {
     pub(crate) fn insert(&self, id: PageId, page: Arc<Page>) {
         let (pages, bytes) = &mut *self.pages.lock();
         *bytes += page.memory();
-        *bytes -= pages.insert(id, page).map_or(0, |old| old.memory());
+        *bytes -= pages.insert(id, Cached { page, was_used: false }).map_or(0, |old| old.page.memory());
         while *bytes > self.capacity
-            && let Some((_, oldest)) = pages.pop_front()
+            && let Some((id, Cached { page, was_used })) = pages.pop_front()
         {
-            *bytes -= oldest.memory();
+            if was_used {
+                pages.insert(id, Cached { page, was_used: false });
+            } else {
+                *bytes -= page.memory();
+            }
         }
+    }
+
+    fn get(&self, id: PageId) -> Option<Arc<Page>> {
+        let (pages, _) = &mut *self.pages.lock();
+        let cached = pages.get_mut(&id)?;
+        cached.was_used = true;
+        Some(cached.page.clone())
     }
 
     pub(crate) fn forget(&self, runs: &[Name]) {
         let (pages, bytes) = &mut *self.pages.lock();
         pages.retain(|id, _| !runs.contains(&id.run));
-        *bytes = pages.values().map(|page| page.memory()).sum();
+        *bytes = pages.values().map(|it| it.page.memory()).sum();
     }
 }
 
@@ -93,7 +110,7 @@ impl<'a> Pages<'a> {
 
     pub fn get(&mut self, run: Name, span: Span) -> Option<Arc<Page>> {
         let id = PageId { run, span };
-        let page = self.fetched.get(&id).cloned().or_else(|| self.cache.pages.lock().0.to_back(&id).cloned());
+        let page = self.fetched.get(&id).cloned().or_else(|| self.cache.get(id));
         self.missing.extend(page.is_none().then_some(id));
         page
     }

@@ -1,5 +1,6 @@
 //! Reads runs and tables: one key, or all keys in order. `None` means that a page has to be fetched first.
 
+use std::cmp::Ordering;
 use std::collections::btree_map;
 use std::sync::Arc;
 
@@ -7,22 +8,35 @@ use bytes::Bytes;
 use cloister_wire::state::Run;
 
 use super::page::may_hold;
-use super::{Entry, Page, Pages, Row, Table};
+use super::{Entry, Key, Page, Pages, Row, Table};
+
+/// The value of `key`, given its `best` entry in the tables.
+///
+/// A delayed write can be newer here and older in time, so a run is skipped only if all of it is older.
+pub fn newest(mut best: Option<Entry>, runs: &[Run], key: &[u8], pages: &mut Pages) -> Option<Option<Bytes>> {
+    for run in runs.iter().rev() {
+        if best.as_ref().is_none_or(|best| run.time >= best.time) {
+            let wins = |entry: &Entry| best.as_ref().is_none_or(|best| entry.row(key).beats(best.row(key)));
+            best = find(run, key, pages)?.filter(wins).or(best);
+        }
+    }
+    Some(best.and_then(|best| best.value))
+}
 
 /// What `run` holds for `key`.
-pub fn find(run: &Run, key: &[u8], pages: &mut Pages) -> Option<Option<Entry>> {
+fn find(run: &Run, key: &[u8], pages: &mut Pages) -> Option<Option<Entry>> {
     let mut page = pages.get(run.name, run.root)?;
     for _ in 0..run.depth {
-        let child = page.count(|first| first <= key).checked_sub(1).and_then(|index| page.child(index));
+        let child = page.count(key, Ordering::is_le).checked_sub(1).and_then(|index| page.child(index));
         let Some((span, _)) = child.filter(|(_, filter)| may_hold(filter, key)) else { return Some(None) };
         page = pages.get(run.name, span)?;
     }
-    let row = page.row(page.count(|other| other < key)).filter(|row| row.key == key);
+    let row = page.row(page.count(key, Ordering::is_lt)).filter(|row| row.key == key);
     Some(row.map(|row| Entry { time: row.time, log: 0, value: row.value.map(Bytes::copy_from_slice) }))
 }
 
 enum Source<'a> {
-    Table(Option<(&'a Bytes, &'a Entry)>, btree_map::Range<'a, Bytes, Entry>),
+    Table(Option<(&'a Key, &'a Entry)>, btree_map::Range<'a, Key, Entry>),
     /// The way down to the next row, unless the cursor has not started.
     Run(&'a Run, Option<Vec<(Arc<Page>, usize)>>),
 }
@@ -33,7 +47,8 @@ impl Source<'_> {
         let Self::Run(run, path) = self else { return Some(()) };
         let enter = |page: Arc<Page>, level: usize| {
             let is_leaf = level == usize::from(run.depth);
-            let index = if is_leaf { page.count(|key| key < from) } else { page.count(|key| key <= from).max(1) - 1 };
+            let index =
+                if is_leaf { page.count(from, Ordering::is_lt) } else { page.count(from, Ordering::is_le).max(1) - 1 };
             (page, index)
         };
         let path = match path {

@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, btree_map};
 use std::ops::Bound;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::{Entry, Row};
 
 /// What a row costs in memory beyond its packed length.
 const OVERHEAD: usize = 128;
 
+/// A short key lies in the tree's own nodes, so that a comparison seldom waits for memory.
+pub type Key = SmallVec<[u8; 32]>;
+
 #[derive(Clone, Default)]
 pub struct Table {
-    entries: BTreeMap<Bytes, Entry>,
+    entries: BTreeMap<Key, Entry>,
     /// The packed length of its rows.
     pub bytes: usize,
     /// No row is later.
@@ -32,11 +36,11 @@ impl Table {
         self.entries.get(key)
     }
 
-    pub fn from(&self, key: &[u8]) -> btree_map::Range<'_, Bytes, Entry> {
+    pub fn from(&self, key: &[u8]) -> btree_map::Range<'_, Key, Entry> {
         self.entries.range::<[u8], _>((Bound::Included(key), Bound::Unbounded))
     }
 
-    pub fn merge(&mut self, key: Bytes, entry: Entry) {
+    pub fn merge(&mut self, key: Key, entry: Entry) {
         self.time = self.time.max(entry.time);
         let size = entry.row(&key).size();
         match self.entries.entry(key) {
@@ -68,7 +72,7 @@ impl Table {
     pub fn unpack(packed: &[u8], log: u64) -> Self {
         let mut table = Self::default();
         for Row { key, time, value } in Row::all(packed) {
-            table.merge(Bytes::copy_from_slice(key), Entry { time, log, value: value.map(Bytes::copy_from_slice) });
+            table.merge(Key::from_slice(key), Entry { time, log, value: value.map(Bytes::copy_from_slice) });
         }
         table
     }

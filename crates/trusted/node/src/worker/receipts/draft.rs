@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::sync::Arc;
 
-use cloister_crypto::{Digest, Hasher, merkle, random};
+use cloister_crypto::{Digest, Hasher, random};
 use cloister_keeper::App;
 use cloister_runtime::{Failure, Report};
 use cloister_wire::manifest::Version;
@@ -12,7 +12,7 @@ use cloister_wire::{Format, unix_millis};
 use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 
-use super::{Book, Issued};
+use super::Book;
 use crate::worker::release::Entry;
 
 impl Book {
@@ -109,8 +109,6 @@ impl Drop for Draft {
             claims.outcome = Outcome::Interrupted;
         }
         claims.time_ms = unix_millis();
-        let encoded = claims.encode();
-        let opening = Opening { salt: self.opening.salt, path: std::mem::take(&mut self.opening.path) };
-        self.book.issue(Issued { call: self.call, leaf: merkle::leaf(&encoded), claims: encoded.into(), opening });
+        self.book.issue(self.call, &claims.encode(), &self.opening);
     }
 }

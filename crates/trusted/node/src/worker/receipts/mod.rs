@@ -7,6 +7,7 @@ mod draft;
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -17,13 +18,15 @@ use cloister_keeper::Cluster;
 use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::attestation::{Attestation, Subject};
 use cloister_wire::limits;
-use cloister_wire::receipt::{Batch, CallId, Inclusion, Opening, Receipt};
+use cloister_wire::receipt::{Batch, CallId, Inclusion, Opening, Receipt, Salt};
 pub use draft::Draft;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// What a receipt takes in memory, beyond its claims and its path.
 const OVERHEAD: usize = 256;
+/// Room for the text of a usual batch.
+const KEPT_TEXT: usize = 1024 * limits::RECEIPT_BATCH;
 
 /// This run's key for receipts, and the evidence for it.
 pub(super) struct Notary {
@@ -63,25 +66,23 @@ struct Pages {
     /// The oldest first. `open` follows them.
     signed: VecDeque<SignedBatch>,
     open: Vec<Issued>,
+    /// The claims and paths of those. In one piece they cost far less to keep and to free.
+    text: Vec<u8>,
     bytes: usize,
     last_unfetched: Option<(CallId, Instant)>,
 }
 
 struct Issued {
     call: CallId,
-    claims: Bytes,
     leaf: Digest,
-    opening: Opening,
-}
-
-impl Issued {
-    fn cost(&self) -> usize {
-        self.claims.len() + self.opening.path.len() + OVERHEAD
-    }
+    salt: Salt,
+    /// Where its claims and its path are in the text of its batch.
+    places: [Range<usize>; 2],
 }
 
 struct SignedBatch {
     calls: Vec<Issued>,
+    text: Bytes,
     /// The start of each call's id. Searching these costs less than keeping an index for every call.
     tags: Vec<u32>,
     tree: merkle::Tree,
@@ -102,13 +103,18 @@ impl Book {
         Arc::new(Self { notary, pages: Mutex::default(), issued: Notify::new() })
     }
 
-    fn issue(&self, issued: Issued) {
+    fn issue(&self, call: CallId, claims: &[u8], Opening { salt, path }: &Opening) {
+        let (leaf, cost) = (merkle::leaf(claims), claims.len() + path.len() + OVERHEAD);
         let mut pages = self.pages.lock();
-        pages.running.remove(&issued.call);
-        pages.last_unfetched = Some((issued.call, Instant::now()));
-        pages.bytes += issued.cost();
-        let crowded = self.notary.held.fetch_add(issued.cost(), Relaxed) > limits::NODE_RECEIPTS;
-        pages.open.push(issued);
+        pages.running.remove(&call);
+        pages.last_unfetched = Some((call, Instant::now()));
+        pages.bytes += cost;
+        let crowded = self.notary.held.fetch_add(cost, Relaxed) > limits::NODE_RECEIPTS;
+        let places = [claims, path.as_bytes()].map(|part| {
+            pages.text.extend_from_slice(part);
+            pages.text.len() - part.len()..pages.text.len()
+        });
+        pages.open.push(Issued { call, leaf, salt: *salt, places });
         if pages.open.len() >= limits::RECEIPT_BATCH {
             self.sign(&mut pages);
         }
@@ -123,12 +129,15 @@ impl Book {
         let tree = merkle::Tree::new(calls.iter().map(|issued| issued.leaf).collect());
         let signature = batch_of(&tree, &calls).sign(&self.notary.key);
         let tags = calls.iter().map(|issued| tag(issued.call)).collect();
-        pages.signed.push_back(SignedBatch { calls, tags, tree, signature, time: Instant::now() });
+        let text = Bytes::copy_from_slice(&pages.text);
+        pages.text.clear();
+        pages.text.shrink_to(KEPT_TEXT);
+        pages.signed.push_back(SignedBatch { calls, text, tags, tree, signature, time: Instant::now() });
     }
 
     fn forget_while(&self, pages: &mut Pages, due: impl Fn(&Pages, &SignedBatch) -> bool) {
         while pages.signed.front().is_some_and(|oldest| due(pages, oldest)) {
-            let freed: usize = pages.signed.pop_front().iter().flat_map(|oldest| &oldest.calls).map(Issued::cost).sum();
+            let freed = pages.signed.pop_front().map_or(0, |oldest| oldest.text.len() + OVERHEAD * oldest.calls.len());
             pages.bytes -= freed;
             self.notary.held.fetch_sub(freed, Relaxed);
         }
@@ -178,15 +187,16 @@ impl Book {
         }
         pages.last_unfetched.take_if(|(last, _)| *last == call);
         let mut likely = pages.signed.iter().rev().filter(|batch| batch.tags.contains(&tag(call)));
-        let (SignedBatch { calls, tree, signature, .. }, index) =
+        let (SignedBatch { calls, text, tree, signature, .. }, index) =
             likely.find_map(|batch| Some((batch, batch.calls.iter().position(|issued| issued.call == call)?)))?;
-        let issued = calls.get(index)?;
+        let Issued { salt, places, .. } = calls.get(index)?;
+        let [claims, path] = places.clone().map(|place| text.slice(place));
         let inclusion = Inclusion {
             attestation: self.notary.attestation.lock().clone(),
-            claims: issued.claims.clone(),
+            claims,
             index: index as u32,
             path: tree.path(index),
-            opening: Some(issued.opening.clone()),
+            opening: Some(Opening { salt: *salt, path: String::from_utf8_lossy(&path).into() }),
         };
         Some(Some(Receipt { batch: batch_of(tree, calls), signature: *signature, inclusion }))
     }
