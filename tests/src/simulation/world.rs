@@ -102,7 +102,7 @@ impl World {
 
     async fn host(self, stream: tokio::io::DuplexStream) {
         let ((read, write), (outbox, queue)) = (tokio::io::split(stream), mpsc::channel(1024));
-        outbox.try_send(ToNode::Launch(launch())).unwrap();
+        outbox.try_send(ToNode::Launch(launch().into())).unwrap();
         let serve = async {
             let mut reader = Reader::new(read);
             while let Ok(Some(message)) = reader.next().await {

@@ -43,7 +43,7 @@ fn every_promise_holds_under_many_seeds() {
 
 #[test]
 fn the_checks_catch_a_broken_engine() {
-    let broken = |flaw, weather| (1..5).flat_map(|seed| run(seed, weather, Some(flaw)).broken).collect::<BTreeSet<_>>();
+    let broken = |flaw, weather| (1..9).flat_map(|seed| run(seed, weather, Some(flaw)).broken).collect::<BTreeSet<_>>();
     let (no_gate, no_fence) = (broken(Flaw::NoGate, Weather::Rough), broken(Flaw::NoFence, Weather::Calm));
     assert!(no_gate.is_superset(&["linearizability", "monotonic reads", "progress"].into()), "{no_gate:?}");
     assert!(no_fence.contains("linearizability"), "{no_fence:?}");

@@ -51,7 +51,7 @@ impl Host {
         let host = Self { outbox, waiting: Arc::default(), next: Arc::default() };
         let (orders, received) = mpsc::channel(16);
         tokio::spawn(dispatch(reader, host.waiting.clone(), orders));
-        Ok((host, launch, received))
+        Ok((host, *launch, received))
     }
 
     /// Sends a request, and waits a bounded time. After a fault, a write may still have happened.

@@ -165,7 +165,7 @@ pub enum Halt {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToNode {
     /// The first message.
-    Launch(Launch),
+    Launch(Box<Launch>),
     /// The answer to the request with this number.
     Reply(u64, Result<Reply, Fault>),
     /// Asks for [`ToHost::Counters`].

@@ -51,7 +51,7 @@ impl Node {
             started.map_err(|cause| Halt::Misconfigured(format!("cannot start the node: {cause}")))?;
 
         let (is_new, (outbox, queue)) = (launch.roster.is_none(), mpsc::channel(limits::HOST_REQUESTS));
-        let _ = outbox.try_send(ToNode::Launch(launch));
+        let _ = outbox.try_send(ToNode::Launch(launch.into()));
         let ((ready, is_ready), (report, counters)) = (oneshot::channel(), watch::channel(Counters::default()));
         let collateral = Collateral::new(folder.path().join("collateral"), settings.mirror.as_deref());
         let services =

@@ -16,6 +16,8 @@ use crate::tree::Table;
 
 /// A run is merged with the newer ones once they hold this part of its size.
 const RATIO: u64 = 3;
+/// Retired logs that one checkpoint drops.
+const DROPS: usize = 256;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 impl Store {
@@ -130,7 +132,23 @@ impl Store {
         for (log, before) in members.chain([(self.strong.name, after.strong.next)]).collect::<Vec<_>>() {
             let _ = self.vault.write(Request::Trim { log, before }).await;
         }
+        if !self.is_alone() {
+            self.drop_retired(&before).await;
+        }
         Ok(())
+    }
+
+    /// A retired member's log has no next trim. So each leader goes through the history once, in case one was lost.
+    async fn drop_retired(&self, report: &Report) {
+        let retired: Vec<_> = report.history.iter().map(|(writer, _)| *writer).collect();
+        let done = retired.iter().rposition(|writer| Some(*writer) == *self.dropped.lock()).map_or(0, |at| at + 1);
+        for writer in retired.into_iter().skip(done).take(DROPS) {
+            let trim = Request::Trim { log: self.member_log(writer).name, before: u64::MAX };
+            if self.vault.write(trim).await.is_err() {
+                return;
+            }
+            *self.dropped.lock() = Some(writer);
+        }
     }
 
     /// The caller holds the turn.

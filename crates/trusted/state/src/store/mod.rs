@@ -57,6 +57,8 @@ pub struct Parts {
     drafts: Mutex<HashSet<Name>>,
     /// Each member's length at the last tidying.
     lengths: Mutex<HashMap<Stint, u64>>,
+    /// The writer in the history up to which no log is left.
+    dropped: Mutex<Option<Stint>>,
     locks: Mutex<HashMap<Bytes, Arc<Turn<()>>>>,
     /// One more than the term in which this leader last made ready to grant locks.
     granting: AtomicU64,
@@ -108,6 +110,7 @@ impl Store {
             merge_turn: Arc::default(),
             drafts: Mutex::default(),
             lengths: Mutex::default(),
+            dropped: Mutex::default(),
             locks: Mutex::default(),
             granting: 0.into(),
             asked: 0.into(),
