@@ -71,7 +71,8 @@ impl Store {
         });
         if let Some(round) = pending.filter(|_| !joined) {
             // It belongs to the log that was closed.
-            return Ok(drop(round.wait().await));
+            let _ = round.wait().await;
+            return Ok(());
         } else if joined {
             return Ok(());
         }

@@ -57,5 +57,5 @@ fn what_cannot_be_split_stays_whole() {
         assert_eq!(plugins(&text), []);
     }
     let whole = wat::parse_str(format!("(component {})", library())).unwrap();
-    assert!((0..whole.len() / 2).step_by(997).all(|end| split(whole[..end].to_vec()).remainder == whole[..end]));
+    assert!((0..whole.len() / 2).step_by(997).all(|end| split(whole[..end].into()).remainder == whole[..end]));
 }
