@@ -198,15 +198,17 @@ impl Hostile {
 
     /// Tells one lie, at the `nth` chance that `attack` has. The counter shows the chances so far.
     pub fn strike(&self, attack: Attack, nth: usize, seed: u64) -> Arc<Mutex<usize>> {
-        let sealed = |request| match request {
-            Request::Put { blob, .. } | Request::Append { block: blob, .. } => Some(blob),
-            _ => None,
-        };
-        let history: Vec<_> = self.requests().into_iter().filter_map(sealed).collect();
+        let requests = self.requests();
         let (mut rng, chances) = (Rng::with_seed(seed), Arc::new(Mutex::new(0)));
         let counter = chances.clone();
-        self.lie(move |_, honest| {
-            let honest = honest?;
+        self.lie(move |asked, honest| {
+            let sealed = |request: &Request| match request {
+                // Code that was withheld is compiled and sealed again, and to give the first seal is no lie.
+                Request::Put { object, part, .. } if *asked == (Request::Get { object: *object, part: *part }) => None,
+                Request::Put { blob, .. } | Request::Append { block: blob, .. } => Some(blob.clone()),
+                _ => None,
+            };
+            let (honest, history) = (honest?, Vec::from_iter(requests.iter().filter_map(sealed)));
             let Some(lie) = attack.falsify(&honest, &history, &mut rng) else { return Ok(honest) };
             *chances.lock() += 1;
             Ok(if *chances.lock() - 1 == nth { lie } else { honest })

@@ -7,30 +7,45 @@ import { closing, readAll } from "./handles";
 
 const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
 
-/** What a caller sent. */
+/** What a caller sent. Each part is fetched when it is first used, which has to be before the answer. */
 export class Request {
-  readonly method: string;
-  /** Without `/APP/NAME`, and without the query. */
-  readonly path: string;
-  /** By their names in lower case. */
-  readonly headers = new Map<string, string>();
-  readonly body: Uint8Array<ArrayBuffer>;
-  readonly #query: string;
+  readonly #request: types.IncomingRequest;
+  #target?: string;
+  #headers?: Map<string, string>;
+  #body?: Uint8Array<ArrayBuffer>;
 
   constructor(request: types.IncomingRequest) {
-    const [method, target] = [request.method(), request.pathWithQuery() ?? "/"];
-    const end = target.includes("?") ? target.indexOf("?") : target.length;
-    this.method = method.val ?? method.tag.toUpperCase();
-    [this.path, this.#query] = [target.slice(0, end), target.slice(end)];
-    for (const [name, value] of closing(request.headers(), (fields) => fields.entries())) {
-      const before = this.headers.has(name) ? this.headers.get(name) + (name === "cookie" ? "; " : ", ") : "";
-      this.headers.set(name, before + decoder.decode(value));
-    }
-    this.body = closing(request.consume(), (body) => closing(body.stream(), readAll));
+    this.#request = request;
+  }
+
+  get method(): string {
+    const method = this.#request.method();
+    return method.val ?? method.tag.toUpperCase();
+  }
+
+  /** Without `/APP/NAME`, and without the query. */
+  get path(): string {
+    return (this.#target ??= this.#request.pathWithQuery() ?? "/").split("?", 1)[0];
   }
 
   get query(): URLSearchParams {
-    return new URLSearchParams(this.#query);
+    const { length } = this.path;
+    return new URLSearchParams(this.#target?.slice(length));
+  }
+
+  /** By their names in lower case. */
+  get headers(): Map<string, string> {
+    if (this.#headers) return this.#headers;
+    const headers = new Map<string, string>();
+    for (const [name, value] of closing(this.#request.headers(), (fields) => fields.entries())) {
+      const before = headers.has(name) ? headers.get(name) + (name === "cookie" ? "; " : ", ") : "";
+      headers.set(name, before + decoder.decode(value));
+    }
+    return (this.#headers = headers);
+  }
+
+  get body(): Uint8Array<ArrayBuffer> {
+    return (this.#body ??= closing(this.#request.consume(), (body) => closing(body.stream(), readAll)));
   }
 
   text(): string {
@@ -68,7 +83,8 @@ function send(out: types.ResponseOutparam, status: number, headers: [string, Uin
 export function serve(handle: (request: Request) => Answer | Promise<Answer>) {
   return {
     async handle(request: types.IncomingRequest, out: types.ResponseOutparam): Promise<void> {
-      const answer = await handle(closing(request, () => new Request(request)));
+      const answer = await handle(new Request(request));
+      closing(request, () => undefined);
       if (typeof answer === "string") return send(out, 200, TEXT, encoder.encode(answer));
       if (answer instanceof Uint8Array) return send(out, 200, [], answer);
       const headers = [...answer.headers].filter(([name]) => !OF_THE_CONNECTION.includes(name));

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::wrk::{self, Load};
 use super::{Bench, Report, wasmtime};
 
-const ROUNDS: usize = 7;
-const SECONDS: u32 = 4;
+const ROUNDS: usize = 21;
+const SECONDS: u32 = 2;
 
 pub fn run() -> Result<Report> {
     let bench = Bench::new()?;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Bench, Report, conda, median};
+use super::{Bench, Report, TIME_LIMIT, conda, median};
 use crate::shell::{Run, command, repository};
 
 const KERNELS: [&str; 8] =
@@ -27,14 +27,17 @@ pub fn run() -> Result<Report> {
 
     let mut contenders = [
         command(repository("target/peers/bin/wasmtime"), &["run"]),
+        command(repository("target/peers/bin/wasmtime"), &["run", TIME_LIMIT]),
         node.cloister(&["call", "kernels/main", "--data", "@-"]),
         command(&native, &[]),
         command(&wasmer, &["run", "--llvm"]),
     ];
     contenders[0].arg(&wasm);
-    contenders[3].arg(&by_llvm);
-    let mut report = Report::new(&["", "Time in Cloister", "÷ `wasmtime run`", "÷ native", "÷ Wasmer, LLVM"], "ms");
-    let mut products = [1.0_f64; 4];
+    contenders[1].arg(&wasm);
+    contenders[4].arg(&by_llvm);
+    let columns =
+        ["", "Time in Cloister", "÷ `wasmtime run`", "÷ that with a time limit", "÷ native", "÷ Wasmer, LLVM"];
+    let (mut report, mut products) = (Report::new(&columns, "ms"), [1.0_f64; 5]);
     for kernel in KERNELS {
         std::fs::write(&input, kernel)?;
         let mut sums = Vec::new();
@@ -47,8 +50,8 @@ pub fn run() -> Result<Report> {
         let rounds =
             (0..ROUNDS).map(|_| contenders.iter_mut().map(&mut time).collect()).collect::<Result<Vec<Vec<_>>>>()?;
         ensure!(sums.iter().all(|sum| *sum == sums[0]), "the results of {kernel} differ");
-        let ratio = |at: usize| median(rounds.iter().map(|round| round[1] / round[at]));
-        let figures = [median(rounds.iter().map(|round| round[1])), ratio(0), ratio(2), ratio(3)];
+        let ratio = |at: usize| median(rounds.iter().map(|round| round[2] / round[at]));
+        let figures = [median(rounds.iter().map(|round| round[2])), ratio(0), ratio(1), ratio(3), ratio(4)];
         products = std::array::from_fn(|at| products[at] * figures[at]);
         row(&mut report, kernel, figures);
     }
@@ -57,7 +60,7 @@ pub fn run() -> Result<Report> {
     Ok(report)
 }
 
-fn row(report: &mut Report, name: &str, [time, ratios @ ..]: [f64; 4]) {
+fn row(report: &mut Report, name: &str, [time, ratios @ ..]: [f64; 5]) {
     let cells = [format!("{time:.0} ms")].into_iter().chain(ratios.map(|ratio| format!("{ratio:.2}")));
     report.row(name, time, &cells.collect::<Vec<_>>());
 }

@@ -45,6 +45,8 @@ const PEER: &str = "wasmtime-cli@48.0.8";
 const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,wasi-config,wasi-keyvalue,clap/default";
 const TUNED: &str = "-Opooling-allocator=y,pooling-memory-keep-resident=4194304,\
                      pooling-table-keep-resident=4194304,pooling-pagemap-scan=auto";
+/// Has Wasmtime compile in the checks by which a call can be stopped, as the node does.
+const TIME_LIMIT: &str = "-Wtimeout=30s";
 
 pub fn run(only: Option<&str>) -> Result<()> {
     let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
@@ -107,10 +109,14 @@ fn conda(name: &str, package: &str) -> Result<PathBuf> {
 
 /// A tuned `wasmtime serve`, and its URL.
 fn wasmtime(component: &Path) -> Result<(Process, String)> {
+    wasmtime_with(component, &[])
+}
+
+fn wasmtime_with(component: &Path, more: &[&str]) -> Result<(Process, String)> {
     serve(|address| {
         let flags = ["serve", "-Scli,config,keyvalue", TUNED, "--addr", address];
         let mut serve = command(repository("target/peers/bin/wasmtime"), &flags);
-        serve.arg(component);
+        serve.args(more).arg(component);
         serve
     })
 }

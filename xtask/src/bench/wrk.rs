@@ -17,6 +17,11 @@ pub fn run(url: &str, headers: &[&str], seconds: u32) -> Result<Load> {
     parse(&wrk(url, seconds)?.args(headers.iter().flat_map(|header| ["-H", header])).read()?)
 }
 
+/// With further flags, which override the usual ones.
+pub fn with(url: &str, flags: &[&str], seconds: u32) -> Result<Load> {
+    parse(&wrk(url, seconds)?.args(flags).read()?)
+}
+
 /// `wrk` makes its TLS handshakes one by one, and counts that against the requests that it has already sent. Here
 /// each connection waits before its first, which spoils the rate.
 pub fn p99_ms(url: &str, headers: &[&str], seconds: u32) -> Result<f64> {

@@ -100,8 +100,9 @@ impl Loaded {
     pub fn running(&self, traces: &Traces, functions: usize, path: &str, seconds: u32) -> Result<f64> {
         let start = |index: usize| {
             let (url, trace) = (format!("{}/ycsb/main/{path}?{seconds}", self.0.url), format!("@{index}"));
+            // Over HTTP/2, curl spins while it waits to send, and takes most of the cores.
             self.0
-                .curl(&["--data-binary", &trace, &url])
+                .curl(&["--http1.1", "--data-binary", &trace, &url])
                 .current_dir(traces.folder.path())
                 .stdout(Stdio::piped())
                 .spawn()

@@ -66,7 +66,7 @@ pub struct Object {
 }
 
 /// What a node asks of the host's stores. The host acknowledges a write once it is durable.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Request {
     /// Stores or replaces one blob of an object.

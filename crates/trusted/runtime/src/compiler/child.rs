@@ -1,5 +1,6 @@
 //! The compiler's own process.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use wasmtime::error::Context;
 use wasmtime::{Engine, Result, ensure, format_err};
 use wasmtime_wizer::{ComponentInstanceState, Wizer};
 
+use super::unroll::unroll;
 use super::{COPIED, Header, INVALID, Task, adopt, prefix, unprefix};
 use crate::engine::{self, Flavour, Memory};
 
@@ -51,7 +53,7 @@ fn compile(task: Task, wasm: &[u8], memory: Memory) -> Result<(Header, Vec<u8>)>
     wizer.keep_init_func(true);
     match task {
         Task::Plugin(flavour) => {
-            let code = Engine::new(&engine::config(flavour, memory))?.precompile_module(wasm);
+            let code = Engine::new(&engine::config(flavour, memory))?.precompile_module(&unrolled(wasm));
             let header = Header { flavour, plugins: Vec::new(), initial_memory: 0, handles: Vec::new() };
             Ok((header, code.context("a plugin of it is not a valid module")?))
         }
@@ -73,8 +75,9 @@ fn compile(task: Task, wasm: &[u8], memory: Memory) -> Result<(Header, Vec<u8>)>
 
 fn component(wasm: &[u8], memory: Memory) -> Result<(Header, Vec<u8>)> {
     let linked = link(wasm).map_err(|cause| format_err!("{MALFORMED}: {cause:#}"))?;
+    let tuned = unrolled(&linked.wasm);
     let compile = |flavour| -> Result<_> {
-        let code = Engine::new(&engine::config(flavour, memory))?.precompile_component(&linked.wasm)?;
+        let code = Engine::new(&engine::config(flavour, memory))?.precompile_component(&tuned)?;
         let (plugins, initial_memory) = (linked.plugins.clone(), linked.initial_memory);
         Ok((Header { flavour, plugins, initial_memory, handles: Vec::new() }, code))
     };
@@ -82,6 +85,11 @@ fn component(wasm: &[u8], memory: Memory) -> Result<(Header, Vec<u8>)> {
     let uses_wasi_3 = imports(wasm).any(|import| import.contains("@0.3."));
     let plain: Option<_> = (!uses_wasi_3).then(|| compile(Flavour::Plain)).and_then(Result::ok);
     plain.map_or_else(|| compile(Flavour::Concurrent), Ok).context(MALFORMED)
+}
+
+/// Wasmtime says better what is wrong with one that is malformed.
+fn unrolled(wasm: &[u8]) -> Cow<'_, [u8]> {
+    unroll(wasm).map_or(wasm.into(), Cow::Owned)
 }
 
 pub(super) fn imports(component: &[u8]) -> impl Iterator<Item = &str> {

@@ -5,6 +5,7 @@
 
 mod adopt;
 mod child;
+mod unroll;
 
 use std::collections::BTreeMap;
 use std::io;

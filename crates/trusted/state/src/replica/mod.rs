@@ -219,7 +219,8 @@ impl Freeze {
     }
 }
 
-/// A member's own blocks. The leader's closing one must not pass for one that the host has hidden.
+/// How far a member's log holds writes. The leader's closing block must not pass for one that the host has hidden.
+/// Nor does the empty first block count, since it can land after the log has been closed and dropped.
 fn written(cut: Cut) -> u64 {
-    cut.next - u64::from(cut.closed)
+    Some(cut.next - u64::from(cut.closed)).filter(|blocks| *blocks > 1).unwrap_or(0)
 }

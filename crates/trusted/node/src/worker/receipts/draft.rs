@@ -76,15 +76,17 @@ impl Draft {
         (claims.usage, claims.earlier_calls) = (report.usage, report.earlier_calls);
         drop(claims);
         report.failure.into_iter().for_each(|failure| self.failed(failure));
-        if report.session.is_some() {
-            tokio::spawn(self.used(report));
+        match report.session.as_ref().map(|session| session.gate()) {
+            Some(Some(gate)) => drop(tokio::spawn(async move { self.used(gate.await.is_ok(), &report) })),
+            Some(None) => self.used(true, &report),
+            None => {}
         }
     }
 
-    /// Holds the receipt until all that the call read and wrote is durable, and states where.
-    async fn used(self: Arc<Self>, report: Report) {
+    /// States what the call read and wrote. The receipt has been held until the gate opened for that, or failed.
+    fn used(&self, is_durable: bool, report: &Report) {
         let Some(session) = &report.session else { return };
-        if session.settle().await.is_err() {
+        if !is_durable {
             self.failed(Failure::State);
         }
         let claims = &mut *self.claims.lock();
