@@ -34,7 +34,8 @@ pub struct State {
     pub flaw: Option<Flaw>,
     key: SecretKey,
     pub disk: Disk,
-    /// What was stored lately, for the host to answer with in the wrong place.
+    /// What was stored lately, for the host to answer with in the wrong place. A block that lost the race for its
+    /// place is not among it: to serve that there is to fork the log, which only a mark can show.
     stored: VecDeque<Sealed>,
     live: Vec<(WriterId, Store)>,
     pub vaults: Vec<Vault>,
@@ -117,13 +118,12 @@ impl World {
 
     async fn answer(self, request: Request) -> Result<Reply, Fault> {
         self.delay().await;
-        if let Request::Put { blob, .. } | Request::Append { block: blob, .. } = &request {
-            if self.strikes(Weather::Rough, 80) {
-                return Err(Fault::Full);
-            }
-            let stored = &mut self.state().stored;
-            stored.truncate(32);
-            stored.push_front(blob.clone());
+        let offered = match &request {
+            Request::Put { blob, .. } | Request::Append { block: blob, .. } => Some(blob.clone()),
+            _ => None,
+        };
+        if offered.is_some() && self.strikes(Weather::Rough, 80) {
+            return Err(Fault::Full);
         }
         let world = self.clone();
         let done = tokio::spawn(async move {
@@ -135,6 +135,11 @@ impl World {
             return Err(Fault::Unavailable);
         }
         let honest = done.await.unwrap()?;
+        if let Some(blob) = offered {
+            let stored = &mut self.state().stored;
+            stored.truncate(32);
+            stored.push_front(blob);
+        }
         self.delay().await;
         let lies = self.strikes(Weather::Hostile, 30);
         let State { rng, stored, .. } = &mut *self.state();

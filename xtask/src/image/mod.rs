@@ -48,7 +48,10 @@ pub fn rebuild() -> Result<()> {
         let (from, to) = (repository("").join(file), copy.path().join(file));
         if from.exists() {
             fs::create_dir_all(to.parent().context("a file has a folder")?)?;
-            fs::copy(from, to)?;
+            match from.read_link() {
+                Ok(target) => std::os::unix::fs::symlink(target, to)?,
+                Err(_) => drop(fs::copy(from, to)?),
+            }
         }
     }
     cargo(&["xtask", "image"]).current_dir(copy.path()).env_remove("CARGO_TARGET_DIR").run()?;
