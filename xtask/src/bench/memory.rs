@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -73,7 +73,7 @@ pub fn density() -> Result<Report> {
     let bench = Bench::new()?;
     let (node, component) = (bench.node()?, fs::read(&bench.hello)?);
     let place = component.windows(6).position(|bytes| bytes == b"world!").context("the function greets no world")?;
-    let (empty, start) = (held(node.pids()?)?, Instant::now());
+    let empty = held(node.pids()?)?;
     let deploy = |app: usize| {
         let (folder, mut manifest) = (tempfile::tempdir()?, format!("name = 'app{app}'\naccess = 'public'\n"));
         for function in 0..SMALL_FUNCTIONS {
@@ -89,7 +89,6 @@ pub fn density() -> Result<Report> {
         let halves = [0, 1].map(|first| scope.spawn(move || (first..APPS).step_by(2).try_for_each(deploy)));
         halves.into_iter().try_for_each(|half| half.join().ok().context("a deploy panicked")?)
     })?;
-    let seconds = start.elapsed().as_secs();
 
     let answers = node.curl(&[&format!("{}/app[0-{}]/f[0-{}]", node.url, APPS - 1, SMALL_FUNCTIONS - 1)]).read()?;
     let expected = (0..APPS).flat_map(|app| (0..SMALL_FUNCTIONS).map(move |at| format!("Hello, {app:02}{at:03}!")));
@@ -105,6 +104,6 @@ pub fn density() -> Result<Report> {
     {
         report.row(name, 1024.0 * each, &[format!("{each:.2} MiB")]);
     }
-    report.remark = format!("The {count} functions took {seconds} s to deploy, and {full:.0} MiB in all.");
+    report.remark = format!("The {count} functions take {full:.0} MiB in all.");
     Ok(report)
 }
