@@ -27,6 +27,17 @@ impl App {
         )
     }
 
+    /// The app `app`, with the functions `a`, `b` and `c` that do as their queries say, and then these lines.
+    /// Those before the first heading are for `c`.
+    pub fn with_steps(rest: &str) -> Self {
+        let function =
+            |name| format!("[function.{name}]\nsource = {:?}\nbuckets = ['default', 'loose']\n", guest("steps"));
+        let functions = ["a", "b", "c"].map(function).concat();
+        Self::with_manifest(&format!(
+            "name = 'app'\naccess = 'public'\nbucket.loose.consistency = 'eventual'\n{functions}{rest}"
+        ))
+    }
+
     /// An app with this manifest.
     pub fn with_manifest(text: &str) -> Self {
         Self(TempDir::new().unwrap()).with_file("cloister.toml", text)

@@ -1,12 +1,14 @@
 //! The hostile host: it runs the real node, records all that passes the host interface, and lies.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cloister_crypto::Sealed;
 use cloister_host::{DataFolder, Embedded, Monitor, Node, Settings, Store};
 use cloister_wire::Format;
-use cloister_wire::host::{Fault, Halt, Reply, Request, ToHost};
+use cloister_wire::host::{Delivery, Fault, Halt, Reply, Request, ToHost};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -14,7 +16,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::network::Wiretap;
-use crate::{RUNTIME, files_in, program};
+use crate::{RUNTIME, eventually, files_in, program};
 
 /// One way to lie about what is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,8 @@ struct Script {
     requests: Vec<Request>,
     liar: Option<Liar>,
     refusal: Option<fn(&Request) -> Option<Fault>>,
+    /// If the host keeps its queues to itself: what it has chosen to deliver.
+    post: Option<VecDeque<Delivery>>,
 }
 
 struct Wrapper(Embedded, Arc<Mutex<Script>>);
@@ -87,7 +91,18 @@ struct Wrapper(Embedded, Arc<Mutex<Script>>);
 impl Store for Wrapper {
     async fn handle(&self, request: Request) -> Result<Reply, Fault> {
         let refusal = self.1.lock().refusal.and_then(|refusal| refusal(&request));
-        let honest = if let Some(fault) = refusal { Err(fault) } else { self.0.handle(request.clone()).await };
+        let keeps_queues = self.1.lock().post.is_some();
+        let honest = match (refusal, &request) {
+            (Some(fault), _) => Err(fault),
+            (_, Request::Claim) if keeps_queues => {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                return Ok(Reply::Delivery(self.1.lock().post.as_mut().and_then(VecDeque::pop_front)));
+            }
+            (_, Request::Push { .. } | Request::Acknowledge { .. } | Request::Defer { .. }) if keeps_queues => {
+                Ok(Reply::Done)
+            }
+            _ => self.0.handle(request.clone()).await,
+        };
         let mut script = self.1.lock();
         let told = if let Some(liar) = &mut script.liar { liar(&request, honest) } else { honest };
         script.requests.push(request);
@@ -106,6 +121,7 @@ pub struct Hostile {
 
 struct Running {
     address: SocketAddr,
+    store: Embedded,
     monitor: Monitor,
     stop: oneshot::Sender<()>,
     ended: JoinHandle<Result<(), Halt>>,
@@ -131,14 +147,18 @@ impl Hostile {
     /// Starts the node.
     pub fn start(&mut self) -> Result<(), Halt> {
         let folder = DataFolder::open(self.data.path())?;
-        let store = Wrapper(Embedded::open(&folder)?, self.script.clone());
+        let store = Embedded::open(&folder)?;
+        self.start_on(folder, store)
+    }
+
+    fn start_on(&mut self, folder: DataFolder, store: Embedded) -> Result<(), Halt> {
         // With so small a cache, a mebibyte of writes makes a checkpoint.
         let settings = Settings { cache: 1 << 20, ..Settings::sim(program("cloister-node").into()) };
-        let node = RUNTIME.block_on(Node::start(folder, store, &settings))?;
+        let node = RUNTIME.block_on(Node::start(folder, Wrapper(store.clone(), self.script.clone()), &settings))?;
         let ((stop, stopped), address, monitor) = (oneshot::channel(), node.address(), node.monitor());
         let ended = RUNTIME.spawn(node.run_until(async { _ = stopped.await }));
         self.network.lead_to(address);
-        self.running = Some(Running { address, monitor, stop, ended });
+        self.running = Some(Running { address, store, monitor, stop, ended });
         Ok(())
     }
 
@@ -158,7 +178,57 @@ impl Hostile {
             let to = copy.path().join(file.strip_prefix(self.data.path()).unwrap());
             std::fs::create_dir_all(to.parent().unwrap()).and_then(|()| std::fs::copy(file, to)).unwrap();
         }
-        Self::on(copy, self.requests())
+        self.like_this(copy)
+    }
+
+    /// Starts a second node on the store that this one is using.
+    pub fn twin(&self) -> Self {
+        let data = TempDir::new().unwrap();
+        for file in ["roster", "sim-sealing.key"] {
+            std::fs::copy(self.data.path().join(file), data.path().join(file)).unwrap();
+        }
+        let (folder, mut twin) = (DataFolder::open(data.path()).unwrap(), self.like_this(data));
+        twin.start_on(folder, self.running.as_ref().unwrap().store.clone()).unwrap();
+        twin
+    }
+
+    fn like_this(&self, data: TempDir) -> Self {
+        let other = Self::on(data, self.requests());
+        other.script.lock().post = self.script.lock().post.as_ref().map(|_| VecDeque::new());
+        other
+    }
+
+    /// A new cluster, whose host delivers only what [`Hostile::post`] is given.
+    pub fn keeping_queues() -> Self {
+        let mut host = Self::on(TempDir::new().unwrap(), Vec::new());
+        host.script.lock().post = Some(VecDeque::new());
+        host.start().unwrap();
+        host
+    }
+
+    /// The envelope that the node has pushed last.
+    pub fn last_envelope(&self) -> Delivery {
+        let pushed =
+            |request| if let Request::Push { queue, envelope } = request { Some((queue, envelope)) } else { None };
+        let (queue, first) = self.requests().into_iter().filter_map(pushed).next_back().unwrap();
+        Delivery { queue, ticket: 0, is_submission: false, parts: 1, first }
+    }
+
+    /// Hands the node a message. What this gives waits until the node has dealt with it, and tells whether for good.
+    pub fn post(&self, message: &Delivery) -> impl FnOnce() -> bool {
+        let wanted = fastrand::u64(..);
+        self.script.lock().post.as_mut().unwrap().push_back(Delivery { ticket: wanted, ..message.clone() });
+        let verdict = move || {
+            self.script.lock().requests.iter().rev().find_map(|request| match *request {
+                Request::Acknowledge { ticket } if ticket == wanted => Some(true),
+                Request::Defer { ticket, .. } if ticket == wanted => Some(false),
+                _ => None,
+            })
+        };
+        move || {
+            eventually("the node dealt with a message", || verdict().is_some());
+            verdict().unwrap()
+        }
     }
 
     /// Where the node itself listens.

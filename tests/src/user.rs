@@ -116,6 +116,23 @@ impl User {
         self.json(&["deploy", app.dir()])["version"].as_str().unwrap().into()
     }
 
+    /// Queues a call, and gives its id.
+    #[track_caller]
+    pub fn queue(&self, target: &str, data: &str) -> String {
+        self.ok(&["call", target, "--async", "--data", data]).trim().into()
+    }
+
+    /// The queued calls of `app` that they may see.
+    #[track_caller]
+    pub fn calls(&self) -> Vec<serde_json::Value> {
+        self.ok(&["calls", "app", "--json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// A value in a bucket of `app`, which is empty if there is none.
+    pub fn value(&self, bucket: &str, key: &str) -> String {
+        String::from_utf8(self.pipe("", &["kv", "get", "app", key, "--bucket", bucket]).stdout).unwrap()
+    }
+
     /// Runs `curl` with the CA that they attested, and with no proof of their key.
     pub fn curl(&self, arguments: &[&str]) -> Ran {
         Ran::of(

@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use aho_corasick::AhoCorasick;
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
 use crate::build;
 use crate::server::Cluster;
-use crate::shell::{Run, repository};
+use crate::shell::{Run, need, repository};
 
 const APP: &str = "examples/photos";
 /// The length of the pieces that are searched for.
@@ -24,7 +25,7 @@ pub fn run(photo: Option<&Path>) -> Result<()> {
     let (receipt, data) = ("target/demo/receipt.cose", format!("@{photo}"));
 
     step("Build Cloister. The first time, this takes some minutes");
-    build::install_wasm_targets()?;
+    build::install_wasm_targets().and_then(|()| need(&[("python3", "python3-venv")]))?;
     let program = build::programs()?;
 
     step("The operator starts a node. It is on `sim`, which runs every protocol and protects nothing");
@@ -45,9 +46,14 @@ pub fn run(photo: Option<&Path>) -> Result<()> {
     fs::write(repository(result), &answer.stdout)?;
     println!("{} bytes in, {} bytes out, written to {result}", original.len(), answer.stdout.len());
 
-    step("With the node stopped, anyone can check the receipt");
+    step("The same photo goes through a workflow: scale, label with ResNet-18, record, report");
+    let (chain, steps) = (["call", "photos/recognise", "--data", &data], "target/demo/recognise.cose");
+    shown(&cluster, &[&chain[..], &["--receipt", steps]].concat()).run()?;
+
+    step("With the node stopped, anyone can check the receipts");
     cluster.stop()?;
     shown(&cluster, &["verify", "receipt", receipt, "--input", photo, "--output", result, "--allow-sim"]).run()?;
+    shown(&cluster, &["verify", "receipt", steps, "--input", photo, "--workflow", "recognise", "--allow-sim"]).run()?;
 
     step("The operator searches the host's folder");
     let code = fs::read(repository(APP).join("target/wasm32-wasip2/release/scale.wasm"))?;
@@ -55,7 +61,8 @@ pub fn run(photo: Option<&Path>) -> Result<()> {
     println!("It holds {} bytes in {} files.", files.iter().map(|(_, bytes)| bytes.len()).sum::<usize>(), files.len());
     for (what, plain) in [("the code", &code), ("the photo", &original), ("the result", &answer.stdout)] {
         let pieces = telling_pieces(plain);
-        let found = files.iter().flat_map(|(_, bytes)| bytes.windows(PIECE)).filter(|it| pieces.contains(it)).count();
+        let search = AhoCorasick::new(&pieces)?;
+        let found: usize = files.iter().map(|(_, bytes)| search.find_iter(bytes).count()).sum();
         println!("Of {} pieces of {what}, {found} are there in the clear.", pieces.len());
         ensure!(found == 0, "the host's folder shows {what}");
     }
@@ -66,7 +73,7 @@ pub fn run(photo: Option<&Path>) -> Result<()> {
     altered[bytes.len() / 2] ^= 1;
     fs::write(path, altered)?;
     cluster.resume()?;
-    let refusal = shown(&cluster, &call[..4]).stderr(Stdio::inherit()).output()?;
+    let refusal = shown(&cluster, &chain).stderr(Stdio::inherit()).output()?;
     ensure!(refusal.status.code() == Some(3) && refusal.stdout.is_empty(), "the altered byte was not refused");
     println!("Refused, with exit code 3: a check of trust failed.");
     cluster.stop()?;

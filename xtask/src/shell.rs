@@ -84,3 +84,13 @@ pub fn pip(packages: &[&str]) -> Result<()> {
     let quiet = ["install", "--quiet", "--disable-pip-version-check"];
     command(folder.join("bin/pip"), &quiet).args(packages).run()
 }
+
+/// Installs packages of conda-forge, once, and gives their folder of programs.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let home = repository(&format!("target/peers-{name}"));
+    if !home.exists() {
+        let mut install = command("micromamba", &["create", "-qy", "-c", "conda-forge", "-p"]);
+        install.arg(&home).args(packages).run().with_context(|| format!("{name} is installed with micromamba"))?;
+    }
+    Ok(home.join("bin"))
+}

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{cargo, need, pip};
+use crate::shell::{Run, cargo, command, conda, need, pip};
 use crate::{apps, build, demo, image};
 
 pub fn run(full: bool) -> Result<()> {
@@ -15,9 +15,11 @@ pub fn run(full: bool) -> Result<()> {
         need(&[("chromium", "chromium"), ("certutil", "libnss3-tools"), ("cpio", "cpio")])?;
         need(&[("qemu-system-x86_64", "qemu-system-x86"), ("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf")])?;
         pip(&["sev-snp-measure==0.0.13"])?;
+        conda("pytorch", &["pytorch-cpu", "timm", "scikit-image"])?;
         image::run()?;
     }
     build::guests()?;
+    apps::need_toolchains().and_then(|()| command("sh", &["examples/photos/model.sh"]).run())?;
     let cloister = build::programs()?;
     apps::FOR_TESTS.iter().try_for_each(|name| apps::for_test(&cloister, name).map(drop))?;
 

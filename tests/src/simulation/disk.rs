@@ -42,6 +42,7 @@ impl Disk {
                 self.objects.entry(object.name).or_default().insert(part, blob);
             }
             Request::Delete { object } => drop(self.objects.remove(&object.name)),
+            _ => unreachable!("the engine uses no queue"),
         }
         Ok(Reply::Done)
     }

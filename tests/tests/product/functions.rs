@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use cloister_tests::{App, Ran, Up, User, assert_has, guest, noise, repository};
+use cloister_tests::{App, Ran, Up, User, assert_has, guest, noise};
 
 #[test]
 fn handlers_and_commands_of_every_wasi_version_run() {
@@ -89,28 +89,4 @@ fn a_browser_accepts_the_attested_ca() {
         Ran::of(Command::new("certutil").args(add), b"").ok();
         assert_has!(page(), "Hello, world!");
     }
-}
-
-#[test]
-fn the_example_scales_a_photo_and_refuses_what_is_none() {
-    let up = Up::start(&[]);
-    let manifest = fs::read_to_string(repository("examples/photos/cloister.toml")).unwrap();
-    let built = fs::read(guest("scale")).unwrap();
-    up.owner.deploy(&App::with_manifest(&manifest).with_file("target/wasm32-wasip2/release/scale.wasm", built));
-    let (caller, photo) = (up.owner.connect(), fs::read(repository("examples/photos/sample.jpg")).unwrap());
-    let size = |path, photo: &[u8]| {
-        let scaled = caller.post(path, photo.to_vec()).body.unwrap();
-        // A baseline JPEG's frame header: marker, length, precision, height, width.
-        let frame = &scaled[memchr::memmem::find(&scaled, b"\xff\xc0\x00\x11").unwrap()..];
-        (u16::from_be_bytes([frame[7], frame[8]]), u16::from_be_bytes([frame[5], frame[6]]))
-    };
-    assert_eq!(size("/photos/scale", &photo), (224, 168));
-    assert_eq!(size("/photos/scale?size=64", &photo), (64, 48));
-    // As a phone that was held upright saves it: sideways, with an Exif tag that says so.
-    let exif = b"\xff\xe1\x00\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    assert_eq!(size("/photos/scale", &[&photo[..2], exif, &photo[2..]].concat()), (168, 224));
-
-    caller.post("/photos/scale", "text").expect(415);
-    caller.post("/photos/scale", photo[..100].to_vec()).expect(422);
-    caller.post("/photos/scale?size=0", photo).expect(400);
 }

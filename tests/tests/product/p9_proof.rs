@@ -156,7 +156,8 @@ fn calls_under_load_share_signatures_and_each_gets_its_own_receipt() {
     let mut signatures = HashSet::new();
     for (number, id) in (0..).zip(RUNTIME.block_on(join_all((0..300).map(call)))) {
         let receipt = RUNTIME.block_on(caller.0.receipt(&app, id.unwrap())).unwrap();
-        let of = |number| Expected { owner: None, at: None, input: hashed(number), output: hashed(number) };
+        let of =
+            |number| Expected { owner: None, input: hashed(number), output: hashed(number), ..Expected::default() };
         sim().verify_receipt(&receipt, of(number)).unwrap();
         sim().verify_receipt(&receipt, of(number + 1)).unwrap_err();
         signatures.insert(receipt.signature);

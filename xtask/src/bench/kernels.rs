@@ -13,7 +13,7 @@ const ROUNDS: usize = 5;
 
 pub fn run() -> Result<Report> {
     let bench = Bench::new()?;
-    let (node, wasmer) = (bench.node()?, conda("wasmer", "wasmer")?.join("wasmer"));
+    let (node, wasmer) = (bench.node()?, conda("wasmer", &["wasmer"])?.join("wasmer"));
     let [wasm, native, by_llvm, input] =
         ["kernels.wasm", "kernels", "kernels.wasmu", "input"].map(|name| node.file(name));
     for (target, output) in [("wasm32-wasi", &wasm), ("x86_64-linux-musl", &native)] {

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: each benchmark beside its peer, in one run.
 
 mod calls;
+mod chains;
 mod deploy;
 mod idle;
 mod kernels;
@@ -18,16 +19,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use report::Report;
 
 use crate::server::{Cluster, Process};
-use crate::shell::{Run, cargo, command, repository};
+use crate::shell::{Run, cargo, command, conda, repository};
 use crate::{apps, build};
 
 type Benchmark = fn() -> Result<Report>;
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("calls", calls::run),
     ("idle", idle::run),
     ("verify", verify::run),
@@ -40,6 +41,7 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("languages", languages::hello),
     ("workloads", languages::workloads),
     ("kernels", kernels::run),
+    ("chains", chains::run),
 ];
 const PEER: &str = "wasmtime-cli@48.0.8";
 const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,wasi-config,wasi-keyvalue,clap/default";
@@ -95,16 +97,6 @@ fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     let mut figures: Vec<_> = figures.into_iter().collect();
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
-}
-
-/// Installs a package of conda-forge, once, and gives its folder of programs.
-fn conda(name: &str, package: &str) -> Result<PathBuf> {
-    let home = repository(&format!("target/peers-{name}"));
-    if !home.exists() {
-        let mut install = command("micromamba", &["create", "-qy", "-c", "conda-forge", package, "-p"]);
-        install.arg(&home).run().with_context(|| format!("this benchmark installs {name} with micromamba"))?;
-    }
-    Ok(home.join("bin"))
 }
 
 /// A tuned `wasmtime serve`, and its URL.

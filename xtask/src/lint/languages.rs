@@ -16,7 +16,7 @@ const FROM_NPM: &str = r#"{ "type": "module", "dependencies": {
 
 pub fn run() -> Result<()> {
     need(&[("shellcheck", "shellcheck")]).and_then(|()| apps::need_toolchains())?;
-    command("shellcheck", &[".ci/run", "templates/c/cc.sh"]).run()?;
+    command("shellcheck", &[".ci/run", "examples/photos/model.sh", "templates/c/cc.sh"]).run()?;
     pip(&FROM_PIP)?;
     python().and_then(|()| javascript()).and_then(|()| go())?;
     let checks = ["--quiet", "--warnings-as-errors=*", "templates/c/main.c", "benches/kernels.c"];
@@ -30,8 +30,8 @@ fn tool(name: &str, arguments: &[&str]) -> std::process::Command {
 }
 
 fn python() -> Result<()> {
-    tool("ruff", &["format", "--check", "--quiet"]).args(FOLDERS).run()?;
-    tool("ruff", &["check", "--quiet"]).args(FOLDERS).run()?;
+    tool("ruff", &["format", "--check", "--quiet", "tests/native_labels.py"]).args(FOLDERS).run()?;
+    tool("ruff", &["check", "--quiet", "tests/native_labels.py"]).args(FOLDERS).run()?;
     let _ = fs::remove_dir_all(repository("target/bindings"));
     let world = ["--quiet", "-d", "templates/wit", "-w", "app-with-start-up", "bindings", "target/bindings"];
     tool("componentize-py", &world).run()?;

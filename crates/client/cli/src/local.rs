@@ -16,9 +16,13 @@ pub fn node_program() -> Result<PathBuf> {
     path.canonicalize().map_err(missing)
 }
 
-pub async fn start(data: &Path, settings: &Settings) -> Result<Node> {
+pub fn open(data: &Path) -> Result<(DataFolder, Embedded)> {
     let folder = DataFolder::open(data).map_err(halted)?;
-    let store = Embedded::open(&folder).map_err(halted)?;
+    Embedded::open(&folder).map(|store| (folder, store)).map_err(halted)
+}
+
+pub async fn start(data: &Path, settings: &Settings) -> Result<Node> {
+    let (folder, store) = open(data)?;
     Node::start(folder, store, settings).await.map_err(halted)
 }
 

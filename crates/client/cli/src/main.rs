@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use cloister_client::{Client, Connection, Error, Home, Result};
 use commands::{
-    apps, attest, build, call, deploy, dev, doctor, evidence, kv, logs, measure, new, proxy, receipt, run, secret, up,
+    apps, attest, build, call, deploy, dev, doctor, evidence, inbox, kv, logs, measure, new, proxy, queue, receipt,
+    run, secret, up,
 };
 use output::Output;
 
@@ -44,12 +45,18 @@ enum Command {
     Dev(dev::Arguments),
     /// Run a host and its node in the foreground
     Up(up::Arguments),
+    /// Take sealed requests for a node that is not up, in the foreground
+    Inbox(inbox::Arguments),
     /// Check a cluster's evidence, and save it as the current cluster
     Attest(attest::Arguments),
     /// Deploy an app, or one WebAssembly file
     Deploy(deploy::Arguments),
-    /// Call a function, and write its answer to stdout
+    /// Call a function or a workflow, and write its answer to stdout
     Call(call::Arguments),
+    /// Write the answer of a queued call to stdout
+    Result(queue::ResultArguments),
+    /// List your queued calls of an app, or all if it is yours
+    Calls(queue::ListArguments),
     /// Run a WASI command once, in the sandbox of a throw-away `sim` node
     Run(run::Arguments),
     /// Carry plain HTTP from loopback to the cluster, attested and as you
@@ -122,6 +129,9 @@ async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<Exi
         Command::Attest(arguments) => attest::attest(context, arguments).await,
         Command::Deploy(arguments) => deploy::deploy(context, arguments).await,
         Command::Call(arguments) => call::call(context, arguments).await,
+        Command::Result(arguments) => queue::result(context, arguments).await,
+        Command::Calls(arguments) => queue::list(context, arguments).await,
+        Command::Inbox(arguments) => inbox::inbox(arguments).await,
         Command::Run(arguments) => return run::run(arguments).await,
         Command::Proxy(arguments) => proxy::proxy(context, arguments).await,
         Command::Verify(Verify::Receipt(arguments)) => receipt::verify(context, arguments),

@@ -42,6 +42,14 @@ impl FromStr for Target {
     }
 }
 
+impl Target {
+    /// The path and query that the function sees.
+    pub fn rest(&self) -> String {
+        let rest = &self.path.as_str()[2 + self.app.as_str().len() + self.function.as_str().len()..];
+        format!("/{}", rest.strip_prefix('/').unwrap_or(rest))
+    }
+}
+
 impl Connection {
     /// The id of the app that the user means: that of `owner`'s app, or else the pinned one.
     ///
@@ -77,7 +85,7 @@ impl Connection {
     pub async fn receipt(&self, app: &Label, call: CallId) -> Result<Receipt> {
         let route = format!("apps/{app}/receipts/{call}");
         loop {
-            match self.ask(Method::GET, &route, body::empty(), limits::EVIDENCE).await {
+            match self.ask(Method::GET, &route, body::empty(), limits::RECEIPT).await {
                 // The node held the request as long as it may, and the function is still running.
                 Err(Error { cause: Some(Cause::Conflict), .. }) => {}
                 answer => return Ok(Receipt::decode(&answer?).map_err(Refusal::from)?),

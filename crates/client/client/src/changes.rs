@@ -93,7 +93,13 @@ impl Connection {
             match self.post_change(app, upload).await {
                 Err(Error { cause: Some(Cause::Conflict), .. }) => {}
                 Err(error) => return Err(error),
-                Ok(info) => return self.home.pin(self.cluster.id, app, AppId::new(&self.user(), app)).map(|()| info),
+                Ok(info) => {
+                    self.home.pin(self.cluster.id, app, AppId::new(&self.user(), app))?;
+                    return info
+                        .inbox
+                        .map_or(Ok(()), |it| self.home.keep_inbox(self.cluster.id, app, it))
+                        .map(|()| info);
+                }
             }
         }
         Err(Error::failed(format!("other changes to `{app}` came first, {ATTEMPTS} times in a row")))

@@ -32,10 +32,10 @@ const JSON_BYTES: u64 = 256 * limits::MIB;
 
 /// A user, and the cluster that they talk to.
 pub struct Client {
-    home: Home,
-    key: Arc<SigningKey>,
+    pub(crate) home: Home,
+    pub(crate) key: Arc<SigningKey>,
     name: String,
-    cluster: Mutex<Cluster>,
+    pub(crate) cluster: Mutex<Cluster>,
 }
 
 impl Client {

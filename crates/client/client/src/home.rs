@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use cloister_crypto::{SecretKey, SigningKey};
+use cloister_wire::queue::Inbox;
 use cloister_wire::roster::ClusterId;
 use cloister_wire::{AppId, Label};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -108,7 +109,22 @@ impl Home {
             return Ok(());
         }
         create(&self.pins(cluster))?;
+        // It was another app's.
+        let _ = fs::remove_file(self.pins(cluster).join(format!("{app}.inbox.json")));
         write(&self.pins(cluster).join(format!("{app}.json")), &Pin { id })
+    }
+
+    /// Where queued calls of `app` went when a node last said.
+    pub fn inbox(&self, cluster: ClusterId, app: &Label) -> Result<Option<Inbox>> {
+        read(&self.pins(cluster).join(format!("{app}.inbox.json")))
+    }
+
+    /// Remembers that. The app has been pinned.
+    pub fn keep_inbox(&self, cluster: ClusterId, app: &Label, inbox: Inbox) -> Result<()> {
+        if self.inbox(cluster, app)? == Some(inbox) {
+            return Ok(());
+        }
+        write(&self.pins(cluster).join(format!("{app}.inbox.json")), &inbox)
     }
 
     fn pins(&self, cluster: ClusterId) -> PathBuf {

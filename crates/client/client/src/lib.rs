@@ -14,6 +14,7 @@ mod home;
 mod marks;
 mod policy;
 pub mod project;
+mod queue;
 mod state;
 mod table;
 
@@ -23,4 +24,5 @@ pub use connection::{Client, Connection};
 pub use error::{Error, Kind, Result};
 pub use home::{Home, write_whole};
 pub use policy::{parse_date, read_policy};
+pub use queue::{SealedCall, Ticket};
 pub use state::{Line, Reader};

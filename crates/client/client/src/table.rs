@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::str::FromStr;
 
-use cloister_wire::limits;
+use cloister_wire::{Label, limits};
 use toml::de::{DeTable, DeValue};
 
 use crate::project::read_file;
@@ -115,6 +115,16 @@ impl<'a> Entry<'a> {
     pub fn list<T, C: FromIterator<T>>(&self, read: impl Fn(&Entry<'a>) -> Result<T>) -> Result<C> {
         let items = self.value.as_array().ok_or_else(|| self.mistyped("a list in [brackets]"))?;
         items.iter().map(|item| read(&Entry { span: item.span(), value: item.get_ref(), ..*self })).collect()
+    }
+
+    /// A list, or one item without brackets.
+    pub fn one_or_more<T, C: FromIterator<T>>(&self, read: impl Fn(&Entry<'a>) -> Result<T>) -> Result<C> {
+        if self.value.is_array() { self.list(read) } else { [read(self)].into_iter().collect() }
+    }
+
+    /// Its key, as a name.
+    pub fn name(&self) -> Result<Label> {
+        self.key.parse().map_err(|cause: String| self.error(cause))
     }
 
     pub fn map<T, C: FromIterator<(String, T)>>(&self, read: impl Fn(&Entry<'a>) -> Result<T>) -> Result<C> {

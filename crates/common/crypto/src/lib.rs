@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod digest;
+mod hpke;
 mod id;
 mod mac;
 pub mod merkle;
@@ -11,6 +12,7 @@ mod seal;
 mod sign;
 
 pub use digest::{Digest, Hasher, sha384};
+pub use hpke::{OpeningKey, Recipient};
 pub use id::{BadHex, support};
 pub use mac::Mac;
 pub use seal::{Name, Purpose, Sealed, SecretKey, Unauthentic, Writer, WriterId};

@@ -44,6 +44,10 @@ pub enum Purpose {
     Page = 5,
     /// A message between two workers.
     Message = 6,
+    /// An order to run one step of a queued call.
+    Envelope = 7,
+    /// The input, a step's answer or the result of a queued call.
+    Parcel = 8,
 }
 
 /// The value was not sealed under this key, for this purpose and place.
@@ -134,7 +138,7 @@ impl<'de> Deserialize<'de> for SecretKey {
 
 /// Ciphertext: the only payload that the host interface accepts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sealed(Bytes);
+pub struct Sealed(pub(crate) Bytes);
 
 impl Sealed {
     /// What a host read from its store. A node never calls this: it gets a `Sealed` by sealing.

@@ -2,7 +2,7 @@
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
-use crate::SecretKey;
+use crate::{OpeningKey, SecretKey};
 
 crate::fixed_bytes!(
     /// An Ed25519 public key.
@@ -22,12 +22,17 @@ crate::fixed_bytes!(
 pub struct BadSignature;
 
 /// An Ed25519 private key.
-pub struct SigningKey(Ed25519KeyPair);
+pub struct SigningKey(Ed25519KeyPair, SecretKey);
 
 impl SigningKey {
     /// The key whose seed is `seed`.
     pub fn from_seed(seed: &SecretKey) -> Self {
-        Self(Ed25519KeyPair::from_seed_unchecked(seed.expose()).expect("any 32 bytes are a seed"))
+        Self(Ed25519KeyPair::from_seed_unchecked(seed.expose()).expect("any 32 bytes are a seed"), seed.clone())
+    }
+
+    /// The key that opens what is sealed to this key's holder. It shares nothing with this one but the seed.
+    pub fn opening_key(&self) -> OpeningKey {
+        OpeningKey::new(self.1.derive("cloister results", &[]))
     }
 
     /// The public half.

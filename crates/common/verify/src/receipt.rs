@@ -1,9 +1,12 @@
 //! Checks a receipt, with nothing but the receipt and a policy.
 
+use std::collections::HashSet;
+
 use cloister_crypto::{Digest, Hasher, PublicKey, WriterId, merkle};
 use cloister_wire::attestation::Subject;
-use cloister_wire::receipt::{Claims, Opening, Part, Receipt, Stream};
-use cloister_wire::{AppId, Forged, Format};
+use cloister_wire::manifest::Version;
+use cloister_wire::receipt::{Claims, Opening, Part, Receipt, Step, Stream};
+use cloister_wire::{AppId, Forged, Format, Label};
 
 use crate::node::Appraised;
 use crate::platforms::issued_at;
@@ -19,6 +22,12 @@ pub struct Expected {
     pub input: Option<Hasher>,
     /// The answer's body, hashed.
     pub output: Option<Hasher>,
+    /// The workflow that was called.
+    pub workflow: Option<Label>,
+    /// The app's version.
+    pub version: Option<Version>,
+    /// The answers of steps, hashed.
+    pub steps: Vec<(Label, Digest)>,
     /// The time at which its evidence must hold. By default that is the date of its collateral, so that
     /// it still verifies when all of that has expired.
     pub at: Option<u64>,
@@ -55,8 +64,22 @@ impl Policy {
         let claims = Claims::decode(&inclusion.claims)?;
 
         compare("the app has another owner", expected.owner.unwrap_or(claims.owner), claims.owner)?;
+        compare("the app ran in another version", expected.version.unwrap_or(claims.version), claims.version)?;
+        if let Some(workflow) = expected.workflow {
+            ensure(claims.workflow, "the receipt is of a function, and not of a workflow")?;
+            compare("the receipt is of another workflow", &workflow, &claims.function)?;
+        }
+        ensure(is_ordered(&claims.steps), "a step of the receipt links to none before it")?;
         let opening = inclusion.opening.as_ref();
-        if let Some(Opening { salt, path }) = opening {
+        for (name, answer) in expected.steps {
+            let salt = opening.and_then(|opening| opening.steps);
+            let salt =
+                salt.ok_or(Refusal::Inconsistent("only the owner's own receipts can confirm a step's answer"))?;
+            let step = claims.steps.iter().find(|step| step.name == name && step.within.is_none());
+            let output = step.ok_or(Refusal::Inconsistent("the receipt has no such step"))?.output;
+            ensure(output == Some(salt.commit(Part::Step, answer)), "a step's answer is not the one in this receipt")?;
+        }
+        if let Some(Opening { salt, path, .. }) = opening {
             let opens = salt.commit(Part::Path, Digest::of(path.as_bytes())) == claims.path;
             ensure(opens, "the receipt's path or salt was altered")?;
         }
@@ -69,6 +92,15 @@ impl Policy {
         let app = AppId::new(&claims.owner, &claims.app);
         Ok(VerifiedReceipt { node, run, app, claims, path: opening.map(|opening| opening.path.clone()) })
     }
+}
+
+fn is_ordered(steps: &[Step]) -> bool {
+    let mut before = HashSet::new();
+    (0..).zip(steps).all(|(place, step)| {
+        let is_linked = step.within < Some(place) && step.after.iter().all(|name| before.contains(name));
+        before.extend(step.within.is_none().then_some(&step.name));
+        is_linked
+    })
 }
 
 fn open(

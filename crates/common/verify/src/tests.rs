@@ -119,6 +119,10 @@ fn receipt() -> Receipt {
     let claims = Claims {
         plugins: Vec::new(),
         earlier_calls: None,
+        workflow: false,
+        queued: false,
+        repeated: false,
+        steps: Vec::new(),
         read: None,
         wrote: None,
         call: CallId([4; 16]).digest(),
@@ -140,7 +144,7 @@ fn receipt() -> Receipt {
     let tree = merkle::Tree::new([b"before", &claims[..], b"after"].map(merkle::leaf).into());
     let batch = Batch { root: tree.root(), size: 3 };
     let attestation = honest(Subject::Receipts { key: key(2).public(), node: WriterId([8; 32]) });
-    let opening = Some(Opening { salt, path: "/x".into() });
+    let opening = Some(Opening { salt, path: "/x".into(), steps: None });
     let inclusion = Inclusion { attestation, claims: claims.into(), index: 1, path: tree.path(1), opening };
     Receipt { batch, signature: batch.sign(&key(2)), inclusion }
 }
@@ -148,8 +152,12 @@ fn receipt() -> Receipt {
 #[test]
 fn receipt_binds_its_owner_input_and_output() {
     let verify = |owner, input, output| {
-        let expected =
-            Expected { at: None, owner: Some(key(owner).public()), input: hashed(input), output: hashed(output) };
+        let expected = Expected {
+            owner: Some(key(owner).public()),
+            input: hashed(input),
+            output: hashed(output),
+            ..Expected::default()
+        };
         allow_sim().verify_receipt(&receipt(), expected)
     };
     assert_eq!(verify(5, b"ask", b"say").unwrap().path.as_deref(), Some("/x"));

@@ -7,6 +7,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Access, Version};
+use crate::queue::Inbox;
 use crate::{AppId, Label};
 
 /// Where the platform's routes are.
@@ -37,7 +38,28 @@ pub mod header {
     pub const CALL: HeaderName = HeaderName::from_static("cloister-call");
     /// In an answer, with any value: the body is the platform's error, and not the function's.
     pub const PROBLEM: HeaderName = HeaderName::from_static("cloister-problem");
+
+    /// Removes them all.
+    pub fn strip(headers: &mut http::HeaderMap) {
+        let ours: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with(PREFIX)).cloned().collect();
+        ours.iter().for_each(|name| drop(headers.remove(name)));
+    }
 }
+
+/// Headers that functions and callers use, and that mean something to the platform too.
+pub mod shared_header {
+    use http::HeaderName;
+
+    /// In a request: makes it safe to repeat.
+    pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+    /// In an answer: it is that of an earlier call with the same key.
+    pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+    /// In a step's answer: the branch that it chooses.
+    pub const BRANCH: HeaderName = HeaderName::from_static("workflow-branch");
+}
+
+/// What follows a function's name in the host by which another function of its app calls it.
+pub const SIBLINGS: &str = ".cloister.internal";
 
 /// What anyone may learn of an app.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +70,8 @@ pub struct AppInfo {
     pub id: AppId,
     /// Its owner.
     pub owner: PublicKey,
+    /// Where its queued calls go, unless it is deleted.
+    pub inbox: Option<Inbox>,
     /// What only the owner is told.
     #[serde(flatten)]
     pub details: Option<AppDetails>,
@@ -68,6 +92,9 @@ pub struct AppDetails {
     pub access: Access,
     /// Its functions.
     pub functions: Vec<Label>,
+    /// Its workflows.
+    #[serde(default)]
+    pub workflows: Vec<Label>,
     /// The names of the secrets that are set.
     pub secrets: Vec<String>,
 }
@@ -120,6 +147,10 @@ pub enum Cause {
     OverLimit,
     /// The function failed.
     FunctionFailed,
+    /// A step of a workflow refused its input.
+    StepRefused,
+    /// The idempotency key has been used for another request.
+    KeyReused,
     /// What the host returned failed its check.
     Tampered,
     /// The node lacks history that the caller's mark proves.
@@ -148,7 +179,7 @@ impl Cause {
             Self::Conflict => StatusCode::CONFLICT,
             Self::WrongApp => StatusCode::PRECONDITION_FAILED,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Invalid | Self::StepRefused | Self::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Self::OverLimit => StatusCode::TOO_MANY_REQUESTS,
             Self::FunctionFailed | Self::Other => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Tampered | Self::RolledBack => StatusCode::BAD_GATEWAY,
@@ -162,7 +193,7 @@ impl Cause {
     pub fn because(self, detail: impl std::fmt::Display) -> Problem {
         let status = self.status();
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Problem { status: status.as_u16(), title, cause: self, detail: detail.to_string() }
+        Problem { status: status.as_u16(), title, cause: self, detail: detail.to_string(), step: None }
     }
 }
 
@@ -178,6 +209,9 @@ pub struct Problem {
     pub cause: Cause,
     /// The cause, for people.
     pub detail: String,
+    /// The step of a workflow at which it arose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Label>,
 }
 
 impl Problem {

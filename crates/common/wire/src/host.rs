@@ -85,6 +85,31 @@ pub enum Request {
     Read { log: Name, from: u64 },
     /// Removes a log's blocks before a position. The log is gone once it has none.
     Trim { log: Name, before: u64 },
+    /// Adds an envelope to a queue.
+    Push { queue: Name, envelope: Sealed },
+    /// Waits a while for a message of any queue. No other node gets it for now.
+    Claim,
+    /// Fetches a further part of a claimed message, as a blob.
+    Part { ticket: u64, part: u32 },
+    /// Removes a claimed message.
+    Acknowledge { ticket: u64 },
+    /// Gives one back, to be delivered again after a time.
+    Defer { ticket: u64, delay_ms: u64 },
+}
+
+/// A message of a queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The queue.
+    pub queue: Name,
+    /// What the host calls the message.
+    pub ticket: u64,
+    /// Whether a caller left it at the host. Otherwise it is an envelope.
+    pub is_submission: bool,
+    /// How many parts it has.
+    pub parts: u32,
+    /// The first of them.
+    pub first: Sealed,
 }
 
 /// The host's answer to a [`Request`].
@@ -96,6 +121,8 @@ pub enum Reply {
     Blob(Option<Sealed>),
     /// What a verifier needs beside the evidence.
     Endorsements(Endorsements),
+    /// A message, unless none came in time.
+    Delivery(Option<Delivery>),
     /// A page of names; empty after the last.
     Names(Vec<Name>),
     /// A page of blocks.
@@ -145,6 +172,9 @@ pub struct Counters {
     pub evictions: u64,
     /// Stored values that failed their check.
     pub tampered: u64,
+    /// Messages of queues that were refused.
+    #[serde(default)]
+    pub refused_messages: u64,
 }
 
 /// Why a node stopped.

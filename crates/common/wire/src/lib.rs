@@ -14,12 +14,16 @@ pub mod limits;
 pub mod manifest;
 pub mod mark;
 mod origin;
+pub mod queue;
 pub mod receipt;
 pub mod roster;
+pub mod run;
 mod signed;
 pub mod state;
 pub mod stdio;
 pub mod stored;
+pub mod trigger;
+pub mod workflow;
 
 pub use format::{Format, Malformed};
 pub use label::{AppId, Label};

@@ -86,6 +86,59 @@ pub const QUEUE_TIME: Duration = Duration::from_secs(10);
 /// Calls that run on one node at once.
 pub const NODE_CALLS: usize = 1024;
 
+/// Workflows in one app, and triggers.
+pub const WORKFLOWS: usize = 256;
+/// Steps in one workflow.
+pub const STEPS: usize = 128;
+/// Calls of functions in one run, with the items of maps and the calls that functions make.
+pub const RUN_CALLS: usize = 16_384;
+/// Items in the list of a map.
+pub const MAP_ITEMS: usize = 10_000;
+/// Items of one map that run at once.
+pub const MAP_WIDTH: usize = 16;
+/// Levels of functions that call functions.
+pub const CALL_DEPTH: usize = 8;
+/// Bytes of an answer that cannot stream to the next step.
+pub const HELD: u64 = 256 * MIB;
+/// Bytes by which a step chooses a branch.
+pub const CHOICE: usize = 256;
+/// Bytes in the request, and in each answer, of a call that is queued or has an idempotency key.
+pub const QUEUED_BODY: u64 = 64 * MIB;
+/// Bytes in a sealed request or result: that body, and all that surrounds it.
+pub const SUBMISSION: u64 = QUEUED_BODY + MIB;
+/// How long such a request may take to arrive.
+pub const UPLOAD_TIME: Duration = Duration::from_secs(600);
+/// Unfinished queued calls of one app, unless its manifest says otherwise.
+pub const DEFAULT_QUEUED: u32 = 10_000;
+/// The most that a manifest may ask for.
+pub const QUEUED: u32 = 1_000_000;
+/// Bytes of one app's queued requests, answers and kept results, past which it takes no more.
+pub const QUEUE_BYTES: u64 = 4 * GIB;
+/// Seconds for which a result is kept, unless the manifest says otherwise.
+pub const DEFAULT_KEEP: u64 = 7 * 24 * 3600;
+/// The most that a manifest may ask for.
+pub const KEEP: u64 = 366 * 24 * 3600;
+/// Seconds by which a caller's clock may be ahead of the node's.
+pub const CLOCK_AHEAD: u64 = 3600;
+/// Further attempts at a queued step, unless the manifest says otherwise.
+pub const DEFAULT_RETRIES: u32 = 3;
+/// The most that a manifest may ask for.
+pub const RETRIES: u32 = 100;
+/// Times that one attempt runs again because what it read has changed.
+pub const CONFLICTS: usize = 64;
+/// Queued steps of one app that run at once.
+pub const APP_DELIVERIES: usize = 16;
+/// Messages of all queues that a node holds at once.
+pub const NODE_DELIVERIES: usize = 256;
+/// Bytes in one request with CloudEvents.
+pub const EVENT_BYTES: u64 = 16 * MIB;
+/// Events in it.
+pub const EVENTS: usize = 1000;
+/// Requests that wait at a host for a node.
+pub const INBOX: usize = 100_000;
+/// Their bytes.
+pub const INBOX_BYTES: u64 = 4 * GIB;
+
 /// Connections to one node.
 pub const CONNECTIONS: usize = 10_000;
 /// Requests at once on one HTTP/2 connection.
@@ -153,8 +206,10 @@ pub const RECEIPT_TIME: Duration = Duration::from_secs(600);
 pub const APP_RECEIPTS: usize = 32 * MIB as usize;
 /// Bytes of waiting receipts on one node, past which each app keeps only its newest.
 pub const NODE_RECEIPTS: usize = 256 * MIB as usize;
-/// Bytes in a receipt or an attestation.
+/// Bytes in an attestation.
 pub const EVIDENCE: u64 = MIB;
+/// Bytes in a receipt.
+pub const RECEIPT: u64 = 16 * MIB;
 
 /// Bytes in one message of the host interface.
 pub const FRAME: usize = 8 * MIB as usize;

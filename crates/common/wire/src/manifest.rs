@@ -1,5 +1,6 @@
 //! The canonical manifest: all that an app is, with its code and files pinned by digest.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
 
@@ -7,7 +8,10 @@ use bytes::Bytes;
 use cloister_crypto::{Digest, fixed_bytes};
 use serde::{Deserialize, Serialize};
 
+use crate::api::{Cause, Problem};
 use crate::limits::{self, size};
+use crate::trigger::{On, Schedule, Trigger};
+use crate::workflow::{Step, Workflow, check_path};
 use crate::{Format, Label, Origin};
 
 fixed_bytes!(
@@ -119,6 +123,15 @@ pub struct Function {
     /// Whether an instance may serve further calls of the same connection.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub reuse: bool,
+    /// Whether only the app's workflows, triggers and functions can call it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub internal: bool,
+    /// The functions of its app that it may call.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub calls: BTreeSet<Label>,
+    /// Further attempts when it is queued and fails, if not the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
 }
 
 impl Function {
@@ -142,6 +155,9 @@ impl Function {
             modules: BTreeSet::new(),
             start_up: false,
             reuse: false,
+            internal: false,
+            calls: BTreeSet::new(),
+            retries: None,
         }
     }
 
@@ -171,6 +187,9 @@ impl Function {
         if self.max_concurrent == Some(0) {
             return Err("`max_concurrent` must be at least 1".into());
         }
+        if self.retries > Some(limits::RETRIES) {
+            return Err(format!("`retries` may be at most {}", limits::RETRIES));
+        }
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
             return Err(format!("{name:?} cannot be the name of an environment variable"));
         }
@@ -193,6 +212,28 @@ pub fn check_secret_name(name: &str) -> Result<(), String> {
     Err(format!("{name:?} cannot name a secret: use up to {} letters, digits, `-`, `_` and `.`", limits::SECRET_NAME))
 }
 
+/// The bounds of an app's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Queue {
+    /// Calls that have not ended.
+    pub limit: u32,
+    /// Seconds for which a result is kept.
+    pub keep: u64,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { limit: limits::DEFAULT_QUEUED, keep: limits::DEFAULT_KEEP }
+    }
+}
+
+impl Queue {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// One version of an app.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -209,6 +250,15 @@ pub struct Manifest {
     /// The modules and folders that it shares with other apps. Any other artifact is its own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shared: BTreeMap<Digest, Sharing>,
+    /// Its workflows. None has the name of a function.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub workflows: BTreeMap<Label, Workflow>,
+    /// Its triggers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub triggers: BTreeMap<Label, Trigger>,
+    /// The bounds of its queue.
+    #[serde(default, skip_serializing_if = "Queue::is_default")]
+    pub queue: Queue,
 }
 
 impl Format for Manifest {
@@ -231,6 +281,62 @@ impl Manifest {
         self.functions.values().flat_map(|function| function.plugins().chain([function.code])).collect()
     }
 
+    /// The workflow of that name, or else the function as a workflow of one step.
+    pub fn plan(&self, target: &Label) -> Option<Cow<'_, Workflow>> {
+        let alone =
+            |_| Workflow { steps: vec![Step::new(target.clone(), target.clone())], output: vec![target.clone()] };
+        self.workflows.get(target).map(Cow::Borrowed).or_else(|| self.functions.get(target).map(alone).map(Cow::Owned))
+    }
+
+    /// Checks that a caller may name this function or workflow.
+    pub fn check_reachable(&self, target: &Label) -> Result<(), Problem> {
+        if self.functions.get(target).is_some_and(|function| function.internal) {
+            return Err(Cause::Forbidden.because(format!("`{target}` is internal: only the app itself can call it")));
+        }
+        Ok(())
+    }
+
+    /// What a receipt names as the code of a function or a workflow, and as its plugins.
+    pub fn code_of(&self, target: &Label) -> (Digest, Vec<Digest>) {
+        if let Some(function) = self.functions.get(target) {
+            return (function.code.digest, function.plugins().map(|plugin| plugin.digest).collect());
+        }
+        let workflow = self.workflows.get(target);
+        let functions = workflow.iter().flat_map(|it| &it.steps).filter_map(|step| self.functions.get(&step.function));
+        let plugins: BTreeSet<_> = functions.flat_map(Function::plugins).map(|plugin| plugin.digest).collect();
+        (Digest::of(&workflow.map(Format::encode).unwrap_or_default()), plugins.into_iter().collect())
+    }
+
+    fn check_flows(&self) -> Result<(), String> {
+        let exists = |name: &Label| self.functions.contains_key(name);
+        if self.workflows.len().max(self.triggers.len()) > limits::WORKFLOWS {
+            return Err(format!("an app may have up to {} workflows, and as many triggers", limits::WORKFLOWS));
+        } else if !(1..=limits::QUEUED).contains(&self.queue.limit) {
+            return Err(format!("the queue's `limit` must be between 1 and {}", limits::QUEUED));
+        } else if !(1..=limits::KEEP).contains(&self.queue.keep) {
+            return Err(format!("the queue's `keep` must be between 1s and {} days", limits::KEEP / 24 / 3600));
+        }
+        for (name, function) in &self.functions {
+            if let Some(unknown) = function.calls.iter().find(|name| !exists(name)) {
+                return Err(format!("function `{name}` calls `{unknown}`, and there is no such function"));
+            }
+        }
+        for (name, workflow) in &self.workflows {
+            let checked =
+                if exists(name) { Err("a function has the same name".into()) } else { workflow.check(exists) };
+            checked.map_err(|cause| format!("workflow `{name}`: {cause}"))?;
+        }
+        for (name, Trigger { on, target, path }) in &self.triggers {
+            let checked = match on {
+                _ if self.plan(target).is_none() => Err(format!("there is no function or workflow `{target}`")),
+                On::Schedule { cron, .. } => cron.parse::<Schedule>().and(check_path(path)),
+                On::Event { .. } => check_path(path),
+            };
+            checked.map_err(|cause| format!("trigger `{name}`: {cause}"))?;
+        }
+        Ok(())
+    }
+
     /// Checks the limits. The client does so for a quick answer, and the node because it must.
     pub fn check(&self) -> Result<(), String> {
         if !(1..=limits::FUNCTIONS).contains(&self.functions.len()) {
@@ -250,6 +356,6 @@ impl Manifest {
         if self.encode().len() as u64 > limits::MANIFEST {
             return Err(format!("the manifest is over the limit of {}", size(limits::MANIFEST)));
         }
-        Ok(())
+        self.check_flows()
     }
 }

@@ -1,5 +1,7 @@
 //! Receipts: a COSE_Sign1 (RFC 9052) over the root of a batch, and one call's path to that root.
 
+use std::ops::Not;
+
 use bytes::Bytes;
 use cloister_crypto::{Digest, PublicKey, Signature, SigningKey, fixed_bytes};
 use coset::cbor::Value;
@@ -8,7 +10,7 @@ use coset::{CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable};
 use serde::{Deserialize, Serialize};
 
 use crate::attestation::Attestation;
-use crate::manifest::Version;
+use crate::manifest::{Manifest, Version};
 use crate::state::Position;
 use crate::{Format, Label, Malformed};
 
@@ -43,6 +45,8 @@ pub enum Part {
     Input = 2,
     /// The answer's body.
     Output = 3,
+    /// The body of a step's answer.
+    Step = 4,
 }
 
 impl Salt {
@@ -96,6 +100,68 @@ pub struct Usage {
     pub egress_received: u64,
 }
 
+impl std::ops::AddAssign for Usage {
+    /// The peak is that of the one call that held the most.
+    fn add_assign(&mut self, other: Self) {
+        self.cpu_us += other.cpu_us;
+        self.peak_memory = self.peak_memory.max(other.peak_memory);
+        self.consumed += other.consumed;
+        self.egress_sent += other.egress_sent;
+        self.egress_received += other.egress_received;
+    }
+}
+
+/// One call of a function within a run, or one map.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// Its name in the workflow, or else its function's.
+    pub name: Label,
+    /// The function.
+    pub function: Label,
+    /// The SHA-256 of its component.
+    pub code: Digest,
+    /// The earlier steps whose answers it took, or that chose its branch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Label>,
+    /// The place in the list of the function that called it, or of the map that it is an item of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<u32>,
+    /// Which item it is, from 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<u32>,
+    /// Its answer's status, or 0.
+    pub status: u16,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The commitment to its answer, if that was whole. The salt is the one for steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Digest>,
+    /// Microseconds of CPU time.
+    pub cpu_us: u64,
+}
+
+/// What a run, or one queued step of it, adds to a receipt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(missing_docs, reason = "each field is the claim of its name")]
+pub struct Trace {
+    pub version: Version,
+    pub code: Digest,
+    pub plugins: Vec<Digest>,
+    pub workflow: bool,
+    pub steps: Vec<Step>,
+    pub outcome: Outcome,
+    pub usage: Usage,
+    pub read: Option<Position>,
+    pub wrote: Option<Position>,
+    /// For the commitments to the steps' answers. With none, they are not hashed.
+    pub salt: Option<Salt>,
+}
+
+impl Format for Trace {
+    const NAME: &'static str = "trace";
+}
+
 /// What a node states of one call. The attestation beside it names the node and the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
@@ -107,9 +173,9 @@ pub struct Claims {
     pub owner: PublicKey,
     /// The app's version.
     pub version: Version,
-    /// The function.
+    /// The function or the workflow.
     pub function: Label,
-    /// The SHA-256 of its component, with stubs for the modules that are plugins.
+    /// The SHA-256 of its component, with stubs for the modules that are plugins, or of the workflow's encoding.
     pub code: Digest,
     /// The SHA-256 of each of those modules, and then of each of its folders.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -117,6 +183,18 @@ pub struct Claims {
     /// If the function allows reuse: how many calls the instance had served before this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_calls: Option<u64>,
+    /// Whether it is a workflow.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub workflow: bool,
+    /// Whether the call was queued.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub queued: bool,
+    /// Whether nothing ran, and the answer and the steps are those of an earlier call with the same idempotency key.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub repeated: bool,
+    /// All that ran, each after what it links to. A call of one function alone may list none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
     /// The request's method.
     pub method: String,
     /// The commitment to the path and query.
@@ -145,6 +223,58 @@ impl Format for Claims {
     const NAME: &'static str = "claims";
 }
 
+impl Claims {
+    /// The claims of a call of `target` that has not begun.
+    pub fn new(
+        call: CallId,
+        owner: PublicKey,
+        app: (Version, &Manifest),
+        target: &Label,
+        request: (&str, Digest),
+    ) -> Self {
+        let ((version, manifest), (method, path)) = (app, request);
+        let ((code, plugins), unseen) =
+            (manifest.code_of(target), Stream { bytes: 0, whole: false, commitment: Digest([0; 32]) });
+        Self {
+            call: call.digest(),
+            app: manifest.name.clone(),
+            owner,
+            version,
+            function: target.clone(),
+            code,
+            plugins,
+            earlier_calls: None,
+            workflow: manifest.workflows.contains_key(target),
+            queued: false,
+            repeated: false,
+            steps: Vec::new(),
+            method: method.into(),
+            path,
+            status: 0,
+            outcome: Outcome::Completed,
+            input: unseen.clone(),
+            output: unseen,
+            usage: Usage::default(),
+            read: None,
+            wrote: None,
+            time_ms: 0,
+        }
+    }
+
+    /// Adds what has run.
+    pub fn absorb(&mut self, trace: Trace) {
+        let before = self.steps.len() as u32;
+        self.steps.extend(trace.steps.into_iter().map(|it| Step { within: it.within.map(|at| before + at), ..it }));
+        (self.version, self.code, self.plugins, self.workflow) =
+            (trace.version, trace.code, trace.plugins, trace.workflow);
+        (self.read, self.wrote) = (trace.read, trace.wrote);
+        self.usage += trace.usage;
+        if trace.outcome != Outcome::Completed {
+            self.outcome = trace.outcome;
+        }
+    }
+}
+
 /// What opens a receipt's commitments. Without it a receipt still shows who ran what, at what cost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Opening {
@@ -152,6 +282,9 @@ pub struct Opening {
     pub salt: Salt,
     /// The path and query.
     pub path: String,
+    /// The salt for steps. Only the app's owner gets it, or a caller could confirm a guess at what they passed on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Salt>,
 }
 
 /// What a node signs: the root of a Merkle tree of encoded [`Claims`].

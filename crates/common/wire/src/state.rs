@@ -156,8 +156,11 @@ pub fn check_row(key: &[u8], value: Option<&[u8]>) -> Result<(), String> {
     if is_uneven { Err(format!("a chunk of an array has {} bytes", 8 * CHUNK)) } else { Ok(()) }
 }
 
+/// What the keys of an app's queue start with. They lie before all keys of buckets.
+pub const QUEUE_ROWS: u8 = 0;
+
 /// A question about an app's state.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Read {
     /// One key.
     Key(Bytes),

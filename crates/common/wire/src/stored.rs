@@ -62,6 +62,9 @@ pub struct AppRecord {
     pub born: u64,
     /// The versions that it keeps, the current one last.
     pub versions: Vec<Version>,
+    /// Versions that it has dropped, and that queued calls still ran on at its last change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lingering: Vec<Version>,
 }
 
 impl Format for AppRecord {

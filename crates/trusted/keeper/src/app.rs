@@ -2,14 +2,15 @@
 //!
 //! An app has the records `NAME/app`, `NAME/version/HASH` and `NAME/secret/SECRET`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cloister_crypto::{PublicKey, SecretKey};
+use cloister_crypto::{Name, OpeningKey, PublicKey, SecretKey};
 use cloister_wire::api::{AppDetails, AppInfo};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::queue::Inbox;
 use cloister_wire::state::{Position, Writes};
 use cloister_wire::stored::AppRecord;
 use cloister_wire::{AppId, Format, Label, Malformed, limits};
@@ -24,6 +25,8 @@ pub struct App {
     pub record: AppRecord,
     /// The manifests of the versions that it keeps, the current one last.
     pub manifests: Vec<Manifest>,
+    /// The manifests of its lingering versions.
+    pub lingering: Vec<Manifest>,
     /// Its secrets.
     pub secrets: BTreeMap<String, Arc<str>>,
     /// A place in the keeper's records that is not before its last change.
@@ -33,9 +36,17 @@ pub struct App {
 impl App {
     /// What an app is before its first change.
     pub(crate) fn unborn(name: Label, owner: PublicKey) -> Self {
-        let record = AppRecord { owner, counter: 0, time_ms: 0, key: None, born: 0, versions: Vec::new() };
-        let (manifests, secrets, positions) = Default::default();
-        Self { id: AppId::new(&owner, &name), name, record, manifests, secrets, positions }
+        let record = AppRecord {
+            owner,
+            counter: 0,
+            time_ms: 0,
+            key: None,
+            born: 0,
+            versions: Vec::new(),
+            lingering: Vec::new(),
+        };
+        let (manifests, lingering, secrets, positions) = Default::default();
+        Self { id: AppId::new(&owner, &name), name, record, manifests, lingering, secrets, positions }
     }
 
     /// The app that a record's key belongs to.
@@ -50,18 +61,36 @@ impl App {
     ) -> Result<Self, Malformed> {
         let get = |key: Bytes| records.get(&key).map_or(&[][..], |value| value);
         let record = AppRecord::decode(get(app_key(&name)))?;
-        let manifests = record.versions.iter().map(|version| Manifest::decode(get(version_key(&name, version))));
-        let manifests = manifests.collect::<Result<_, _>>()?;
+        let decode = |versions: &[Version]| -> Result<_, _> {
+            versions.iter().map(|version| Manifest::decode(get(version_key(&name, version)))).collect()
+        };
+        let (manifests, lingering) = (decode(&record.versions)?, decode(&record.lingering)?);
         let prefix = secret_key(&name, "");
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let secrets = records.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
         let secrets = secrets.map(|(key, value)| (text(&key[prefix.len()..]), text(value).into())).collect();
-        Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, secrets, positions })
+        Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, lingering, secrets, positions })
     }
 
     /// The current version and its manifest, if one is deployed.
     pub fn current(&self) -> Option<(Version, &Manifest)> {
         self.record.versions.last().copied().zip(self.manifests.last())
+    }
+
+    /// All versions whose code has to be kept.
+    pub fn kept(&self) -> impl Iterator<Item = (Version, &Manifest)> {
+        let versions = self.record.versions.iter().chain(&self.record.lingering).copied();
+        versions.zip(self.manifests.iter().chain(&self.lingering))
+    }
+
+    /// Whether `action` makes it drop a version, or could let one go that lingers.
+    pub fn may_drop_a_version(&self, action: &Action) -> bool {
+        match action {
+            Action::Deploy(_) if self.record.versions.len() >= limits::VERSIONS_KEPT => true,
+            Action::Deploy(_) | Action::SetSecret { .. } => !self.lingering.is_empty(),
+            Action::Rollback(_) => true,
+            Action::Delete => false,
+        }
     }
 
     /// What `viewer` may learn of the app.
@@ -76,14 +105,17 @@ impl App {
                 earlier,
                 access: current.map(|manifest| manifest.access).unwrap_or_default(),
                 functions: current.iter().flat_map(|manifest| manifest.functions.keys().cloned()).collect(),
+                workflows: current.iter().flat_map(|manifest| manifest.workflows.keys().cloned()).collect(),
                 secrets: self.secrets.keys().cloned().collect(),
             }
         });
-        AppInfo { name: self.name.clone(), id: self.id, owner: self.record.owner, details }
+        let inbox =
+            self.record.key.as_ref().map(|key| Inbox { queue: queue_name(key), key: inbox_key(key).recipient() });
+        AppInfo { name: self.name.clone(), id: self.id, owner: self.record.owner, inbox, details }
     }
 
-    /// The writes that carry out `change`, with `key` as the app's key.
-    pub(crate) fn writes(&self, change: &Change, key: &SecretKey) -> Writes {
+    /// The writes that carry out `change`, with `key` as the app's key. Versions `in_use` linger if it drops them.
+    pub(crate) fn writes(&self, change: &Change, key: &SecretKey, in_use: &[Version]) -> Writes {
         let (name, old) = (&self.name, &self.record);
         let mut new =
             AppRecord { counter: change.counter, time_ms: change.time_ms, key: Some(key.clone()), ..old.clone() };
@@ -110,11 +142,23 @@ impl App {
                 writes.extend(self.secrets.keys().map(|secret| (secret_key(name, secret), None)));
             }
         }
-        let dropped = old.versions.iter().filter(|version| !new.versions.contains(version));
-        writes.extend(dropped.map(|version| (version_key(name, version), None)));
+        let dropped: BTreeSet<_> = self.kept().map(|(it, _)| it).filter(|it| !new.versions.contains(it)).collect();
+        let gone: Vec<_>;
+        (new.lingering, gone) = dropped.into_iter().partition(|version| in_use.contains(version));
+        writes.extend(gone.iter().map(|version| (version_key(name, version), None)));
         writes.push((app_key(name), Some(new.encode().into())));
         writes
     }
+}
+
+/// What the host calls the queue of the app with this key.
+pub(crate) fn queue_name(key: &SecretKey) -> Name {
+    key.name("cloister queue", &[])
+}
+
+/// What opens the requests that callers seal to the app with this key.
+pub fn inbox_key(key: &SecretKey) -> OpeningKey {
+    OpeningKey::new(key.derive("cloister inbox", &[]))
 }
 
 pub(crate) fn app_key(app: &Label) -> Bytes {

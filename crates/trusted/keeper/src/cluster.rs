@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use cloister_crypto::{Digest, Mac, Name, PublicKey, Purpose, SecretKey, SigningKey};
-use cloister_state::{Cache, Log, Session, Shelf, Store, Tuning, Vault};
+use cloister_state::{Cache, Log, Mailbox, Session, Shelf, Store, Tuning, Vault};
 use cloister_tee::Tee;
 use cloister_wire::attestation::{Attestation, ReportData, Statement, Subject};
 use cloister_wire::host::{Halt, Launch};
@@ -13,6 +13,7 @@ use cloister_wire::roster::{ClusterId, Genesis, Roster};
 use cloister_wire::stored::Identity;
 use cloister_wire::{AppId, Format, Signed};
 
+use crate::app::queue_name;
 use crate::authority::Authority;
 use crate::platform::{self, Footing};
 
@@ -131,6 +132,13 @@ impl Cluster {
     pub fn state(&self, key: &SecretKey) -> Store {
         let key = key.derive("cloister state", &[]);
         Store::new(self.vault.clone(), key, "the app's state", self.cache.clone(), self.tuning, None)
+    }
+
+    /// Where the app with this `key` keeps the data of its queued calls, and their envelopes.
+    pub fn queue(&self, key: &SecretKey) -> (Shelf, Mailbox) {
+        let (own, space) = (key.derive("cloister queue", &[]), key.name("cloister parcels", &[]));
+        let shelf = Shelf::new(self.vault.clone(), own.clone(), Purpose::Parcel, space);
+        (shelf, Mailbox::new(self.vault.clone(), own, queue_name(key)))
     }
 
     /// Authenticates marks. The key is the cluster's, so that a mark counts even if its app has been rolled away.

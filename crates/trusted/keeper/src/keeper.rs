@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cloister_crypto::{PublicKey, SecretKey};
+use cloister_crypto::{Name, PublicKey, SecretKey};
 use cloister_state::{Session, Store, StoreError, Vault};
 use cloister_tee::Tee;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::host::{Halt, Launch, Owners};
-use cloister_wire::manifest::{Consistency, check_secret_name};
+use cloister_wire::manifest::{Consistency, Version, check_secret_name};
 use cloister_wire::state::{Found, Position, Read};
 use cloister_wire::{AppId, Format, Label, Verified, limits};
 use parking_lot::RwLock;
 
-use crate::app::{App, app_key};
+use crate::app::{App, app_key, queue_name};
 use crate::cluster::Cluster;
 
 /// Holds a cluster's apps.
@@ -27,6 +27,8 @@ pub struct Keeper {
     decoded: tokio::sync::Mutex<u64>,
     /// The records, decoded. Calls read this, and never wait for a write.
     apps: RwLock<HashMap<Label, Arc<App>>>,
+    /// The app of each queue.
+    queues: RwLock<HashMap<Name, Label>>,
 }
 
 /// A change that the app's owner signed, for this cluster and this moment in the app's history.
@@ -48,7 +50,7 @@ impl Keeper {
     pub async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<Self, Halt> {
         let (cluster, records) = Cluster::open(tee, vault, launch).await?;
         let (owners, decoded) = (launch.owners.clone(), records.term().into());
-        let keeper = Self { cluster, owners, records, decoded, apps: RwLock::default() };
+        let keeper = Self { cluster, owners, records, decoded, apps: RwLock::default(), queues: RwLock::default() };
         keeper.decode("").await?;
         Ok(keeper)
     }
@@ -61,6 +63,12 @@ impl Keeper {
     /// The app with this name, deleted or not.
     pub fn app(&self, name: &str) -> Option<Arc<App>> {
         self.apps.read().get(name).cloned()
+    }
+
+    /// The app whose queue the host knows by this name.
+    pub fn app_of_queue(&self, queue: Name) -> Option<Arc<App>> {
+        let name = self.queues.read().get(&queue)?.clone();
+        self.app(name.as_str())
     }
 
     /// All apps, in no order.
@@ -97,14 +105,16 @@ impl Keeper {
     }
 
     /// Makes a change durable, and then visible. After an error it may still take effect.
-    pub async fn commit(&self, authorised: &Authorised) -> Result<Arc<App>, Problem> {
+    ///
+    /// The versions `in_use` are kept, though the change may drop them.
+    pub async fn commit(&self, authorised: &Authorised, in_use: &[Version]) -> Result<Arc<App>, Problem> {
         let Authorised { change, key, signer, .. } = authorised;
         let mut decoded = self.decoded.lock().await;
         self.catch_up(&mut decoded).await?;
         let (app, session) = (self.check(change, *signer)?, Session::new(self.records.clone()));
         let old = (app.record.counter > 0).then(|| (app_key(&app.name), app.record.encode().into()));
         let unchanged = (Read::Key(app_key(&app.name)), Found { entries: Vec::from_iter(old), next: None });
-        let is_made = session.commit(Consistency::Strong, vec![unchanged], app.writes(change, key)).await?;
+        let is_made = session.commit(Consistency::Strong, vec![unchanged], app.writes(change, key, in_use)).await?;
         session.settle().await?;
         // If decoding fails, the next change decodes everything.
         let term = std::mem::replace(&mut *decoded, u64::MAX);
@@ -153,7 +163,11 @@ impl Keeper {
             let app = App::load(name.clone(), &records, self.records.positions());
             let app = app.map_err(|cause| StoreError::Refused(Cause::Unavailable.because(cause)))?;
             if self.app(name.as_str()).is_none_or(|old| old.record.counter != app.record.counter) {
-                self.apps.write().insert(name, Arc::new(app));
+                let queue = app.record.key.as_ref().map(queue_name);
+                let old = self.apps.write().insert(name.clone(), Arc::new(app));
+                let mut queues = self.queues.write();
+                old.and_then(|old| queues.remove(&queue_name(old.record.key.as_ref()?)));
+                queues.extend(queue.map(|queue| (queue, name)));
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ mod cluster;
 mod keeper;
 mod platform;
 
-pub use app::App;
+pub use app::{App, inbox_key};
 pub use authority::Authority;
 pub use cluster::Cluster;
 pub use keeper::{Authorised, Keeper};

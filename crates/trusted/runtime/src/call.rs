@@ -7,9 +7,12 @@ use std::task::{Poll, ready};
 
 use cloister_state::{Session, Store};
 use cloister_wire::api::Problem;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 use wasmtime_wasi_http::WasiBody;
 
 use crate::answer::Answer;
@@ -18,6 +21,7 @@ use crate::function::Function;
 use crate::input::{Input, Metered};
 use crate::instance::{Berth, Report, Running, Work};
 use crate::meter::{Failure, Meter};
+use crate::siblings::Siblings;
 use crate::spares::{Spares, Turn};
 use crate::{command, handler};
 
@@ -30,9 +34,21 @@ pub struct Call<'a, B, F> {
     /// The app's state.
     pub state: &'a Store,
     /// The instances that earlier calls on the same connection have left, if their functions allow reuse.
-    pub spares: &'a Arc<Spares>,
+    pub spares: Option<&'a Arc<Spares>>,
+    /// The run that it is part of.
+    pub part: Option<Part>,
     /// Called once the function has ended, however it did.
     pub on_end: F,
+}
+
+/// What a call gets from its run.
+pub struct Part {
+    /// The session that all its calls share. With none, each has its own.
+    pub session: Option<Arc<Session>>,
+    /// The way to the functions that this one may call.
+    pub siblings: Option<Arc<dyn Siblings>>,
+    /// Ends the call.
+    pub cancel: CancellationToken,
 }
 
 /// Where an instance puts its answer, as soon as it has the headers.
@@ -56,10 +72,12 @@ impl Function {
         B: Input,
         F: FnOnce(Report) + Send + 'static,
     {
-        let spares = self.spec.reuse.then_some(call.spares);
+        let spares = call.spares.filter(|_| self.spec.reuse);
         let (warm, berth) = spares.and_then(|spares| spares.take(self)).unzip();
-        let session = || (!self.buckets.is_empty()).then(|| Session::new(call.state.clone()));
-        let berth = berth.unwrap_or_else(|| Berth::new(self, session()));
+        let (shared, siblings, cancel) =
+            call.part.map(|part| (part.session, part.siblings, Some(part.cancel))).unwrap_or_default();
+        let session = || (!self.buckets.is_empty()).then(|| shared.unwrap_or_else(|| Session::new(call.state.clone())));
+        let berth = berth.unwrap_or_else(|| Berth::new(self, session(), siblings));
         let (meter, turn) = (berth.meter.clone(), berth.turn.clone());
         let request =
             call.request.map(|body| Metered { body, meter: meter.clone(), limit: self.spec.max_input }.boxed_unsync());
@@ -71,6 +89,10 @@ impl Function {
             Box::pin(handler::run(job, warm))
         };
         let running = Running::new(berth, work, spares.map(Arc::downgrade), Box::new(call.on_end));
+        let running: BoxFuture<()> = match cancel {
+            Some(cancel) => Box::pin(cancel.run_until_cancelled_owned(running.run(self.spec.timeout_ms)).map(drop)),
+            None => Box::pin(running.run(self.spec.timeout_ms)),
+        };
         self.answer(running, answer, &meter, turn).await.map_err(|failure| {
             meter.session.as_ref().and_then(|session| session.failure()).map_or(failure.into(), Problem::from)
         })
@@ -78,12 +100,12 @@ impl Function {
 
     async fn answer(
         &self,
-        running: Running,
+        running: BoxFuture<'static, ()>,
         mut answer: oneshot::Receiver<Response<WasiBody>>,
         meter: &Arc<Meter>,
         turn: Turn,
     ) -> Result<Response<Answer>, Failure> {
-        let mut running = Some(Box::pin(running.run(self.spec.timeout_ms)));
+        let mut running = Some(running);
         let response = poll_fn(|cx| {
             if running.as_mut().is_some_and(|running| running.as_mut().poll(cx).is_ready()) {
                 running = None;

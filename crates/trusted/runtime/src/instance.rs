@@ -20,6 +20,7 @@ use crate::lanes::FAST_LANE_CPU;
 use crate::meter::{Failure, Meter};
 use crate::sandbox::Sandbox;
 use crate::share::Lease;
+use crate::siblings::Siblings;
 use crate::spares::{Spares, Turn, Warm};
 
 /// How a call ended, and what it used.
@@ -46,9 +47,13 @@ pub(crate) struct Berth {
 
 impl Berth {
     /// If the node has no room, its meter has failed.
-    pub fn new(function: &Arc<Function>, session: Option<Arc<Session>>) -> Arc<Self> {
+    pub fn new(
+        function: &Arc<Function>,
+        session: Option<Arc<Session>>,
+        siblings: Option<Arc<dyn Siblings>>,
+    ) -> Arc<Self> {
         let slots = function.share.lease(|budget| &budget.slots, function.code.slots.into());
-        let meter = Arc::new(Meter::new(function.share.clone(), session, function.spec.memory));
+        let meter = Arc::new(Meter::new(function.share.clone(), session, siblings, function.spec.memory));
         if slots.is_none() {
             meter.fail(Failure::Overloaded);
         }

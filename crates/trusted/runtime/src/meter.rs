@@ -9,6 +9,7 @@ use cloister_wire::limits::size;
 use cloister_wire::receipt::{Outcome, Usage};
 
 use crate::share::{Pool, Share};
+use crate::siblings::Siblings;
 
 /// Why a call did not complete. The caller is told this much; the rest goes to the owner's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,6 +76,8 @@ pub(crate) struct Meter {
     pub share: Arc<Share>,
     /// Its use of the app's state, if it has buckets.
     pub session: Option<Arc<Session>>,
+    /// The way to the functions that it may call.
+    pub siblings: Option<Arc<dyn Siblings>>,
     memory: Pool,
     peak: AtomicU64,
     pub consumed: AtomicU64,
@@ -84,11 +87,17 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub fn new(share: Arc<Share>, session: Option<Arc<Session>>, memory: u64) -> Self {
+    pub fn new(
+        share: Arc<Share>,
+        session: Option<Arc<Session>>,
+        siblings: Option<Arc<dyn Siblings>>,
+        memory: u64,
+    ) -> Self {
         let [peak, consumed, egress_sent, egress_received] = [0; 4].map(AtomicU64::new);
         Self {
             share,
             session,
+            siblings,
             memory: Pool::new(memory),
             peak,
             consumed,

@@ -83,6 +83,11 @@ impl Runtime {
 type Resource = fn(&Budget) -> &Pool;
 
 impl Share {
+    /// Counts bytes that the node holds for the app, if there is room for them.
+    pub fn hold(self: &Arc<Self>, bytes: u64) -> Option<Lease> {
+        self.lease(|budget| &budget.memory, bytes)
+    }
+
     pub(crate) fn pools(&self, resource: Resource) -> [&Pool; 3] {
         [&self.own, &self.owners, &self.runtime.budget].map(resource)
     }
@@ -94,10 +99,18 @@ impl Share {
 }
 
 /// Part of a share, which goes back when this is dropped.
-pub(crate) struct Lease {
-    pub share: Arc<Share>,
+pub struct Lease {
+    pub(crate) share: Arc<Share>,
     resource: Resource,
-    pub amount: u64,
+    pub(crate) amount: u64,
+}
+
+impl Lease {
+    /// Makes it at least so much, and tells whether there was room.
+    pub fn raise_to(&mut self, amount: u64) -> bool {
+        let more = amount.saturating_sub(self.amount);
+        Pool::take_from_all(&self.share.pools(self.resource), more).map(|()| self.amount += more).is_ok()
+    }
 }
 
 impl Drop for Lease {

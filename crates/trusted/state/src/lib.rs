@@ -11,6 +11,7 @@
 mod access;
 mod chain;
 mod log;
+mod mailbox;
 mod objects;
 mod replica;
 mod store;
@@ -19,6 +20,7 @@ mod vault;
 
 pub use access::{Array, Bucket, Gate, Lock, Session, Transaction};
 pub use log::Log;
+pub use mailbox::Mailbox;
 pub use objects::Shelf;
 pub use replica::Tuning;
 pub use store::{Notice, Peers, Store};

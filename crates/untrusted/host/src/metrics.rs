@@ -42,9 +42,8 @@ async fn answer<B>(request: Request<B>, monitor: Monitor) -> Result<Response<Str
 
 fn exposition(counters: Option<Counters>) -> String {
     let mut series = vec![("node_up", "Whether the node answers.", u64::from(counters.is_some()))];
-    if let Some(Counters { calls, running, overloaded, connections, compilations, loaded_bytes, evictions, tampered }) =
-        counters
-    {
+    if let Some(counters) = counters {
+        let Counters { calls, running, overloaded, connections, compilations, loaded_bytes, evictions, .. } = counters;
         series.extend([
             ("calls_total", "Calls started.", calls),
             ("calls_running", "Calls running now.", running),
@@ -53,7 +52,8 @@ fn exposition(counters: Option<Counters>) -> String {
             ("compilations_total", "Components and plugins compiled.", compilations),
             ("loaded_bytes", "Bytes of code and files in memory now.", loaded_bytes),
             ("evictions_total", "Idle functions that have left memory.", evictions),
-            ("tampered_total", "Stored values that failed their check.", tampered),
+            ("tampered_total", "Stored values that failed their check.", counters.tampered),
+            ("refused_messages_total", "Messages of queues that were refused.", counters.refused_messages),
         ]);
     }
     series.into_iter().fold(String::new(), |mut text, (name, help, value)| {

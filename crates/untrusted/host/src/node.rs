@@ -8,7 +8,7 @@ use bytes::Bytes;
 use cloister_link::frame::{self, Reader};
 use cloister_link::net::Stream;
 use cloister_wire::attestation::{Evidence, part};
-use cloister_wire::host::{Counters, Fault, Halt, Reply, ToHost, ToNode};
+use cloister_wire::host::{Counters, Fault, Halt, Reply, Request, ToHost, ToNode};
 use cloister_wire::limits;
 use cloister_wire::roster::Roster;
 use tokio::io::ReadHalf;
@@ -138,13 +138,15 @@ impl<S: Store> Services<S> {
     ) -> (Result<(), Halt>, JoinSet<()>) {
         let (mut ready, slots, mut requests) =
             (Some(ready), Arc::new(Semaphore::new(limits::HOST_REQUESTS)), JoinSet::new());
-        loop {
-            while requests.try_join_next().is_some() {}
+        // These only wait, and end with the node.
+        let mut claims = JoinSet::new();
+        let ended = loop {
+            while requests.try_join_next().or_else(|| claims.try_join_next()).is_some() {}
             let services = self.clone();
             match reader.next().await {
                 Ok(Some(ToHost::Request(number, request))) => {
                     let slot = slots.clone().acquire_owned().await;
-                    requests.spawn(async move {
+                    if request == Request::Claim { &mut claims } else { &mut requests }.spawn(async move {
                         let _ = services.outbox.send(ToNode::Reply(number, services.store.handle(request).await)).await;
                         drop(slot);
                     });
@@ -155,13 +157,13 @@ impl<S: Store> Services<S> {
                 })),
                 Ok(Some(ToHost::Ready(port, roster))) => drop(ready.take().map(|ready| ready.send((port, roster)))),
                 Ok(Some(ToHost::Counters(counters))) => drop(self.report.send_replace(counters)),
-                Ok(Some(ToHost::Drained)) => return (Ok(()), requests),
-                Ok(Some(ToHost::Halt(halt))) => return (Err(halt), requests),
-                Ok(Some(ToHost::Hello) | None) | Err(_) => {
-                    return (Err(Halt::Failed("the node has gone".into())), requests);
-                }
+                Ok(Some(ToHost::Drained)) => break Ok(()),
+                Ok(Some(ToHost::Halt(halt))) => break Err(halt),
+                Ok(Some(ToHost::Hello) | None) | Err(_) => break Err(Halt::Failed("the node has gone".into())),
             }
-        }
+        };
+        claims.shutdown().await;
+        (ended, requests)
     }
 
     fn endorse(&self, evidence: &Evidence) -> Result<Reply, Fault> {

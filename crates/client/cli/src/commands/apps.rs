@@ -30,7 +30,7 @@ pub async fn list(context: &Context) -> Result<()> {
             Access::Owner => "owner",
             Access::Public => "public",
         };
-        let functions: Vec<_> = details.functions.iter().map(Label::as_str).collect();
+        let functions: Vec<_> = details.functions.iter().chain(&details.workflows).map(Label::as_str).collect();
         rows.push(row([app.name.as_str(), &version(app), access, &functions.join(", ")]));
     }
     context.output.report(&apps, rows.join("\n"))

@@ -29,7 +29,7 @@ const CHUNK: usize = 256 * 1024;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The function, and the path that it sees
+    /// The function or workflow, and the path that it sees
     #[arg(value_name = "APP/NAME[/PATH]")]
     target: Target,
     /// The request's body: text, a file, or @- for stdin
@@ -47,6 +47,12 @@ pub struct Arguments {
     /// Fetch the call's receipt, check it, and write it to this file
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
+    /// Queue the call, and print its id for `cloister result`
+    #[arg(long = "async", conflicts_with = "receipt")]
+    queued: bool,
+    /// With --async: if no node answers, leave the sealed request at this host
+    #[arg(long, value_name = "URL", env = "CLOISTER_INBOX")]
+    inbox: Option<String>,
 }
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
@@ -56,12 +62,15 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
 }
 
 pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
-    let Arguments { target, data, header: headers, method, owner, receipt } = arguments;
+    let Arguments { target, data, header: headers, method, owner, receipt, queued, inbox } = arguments;
     let method = method.unwrap_or(if data.is_some() { Method::POST } else { Method::GET });
     let sent = Arc::new(Mutex::new(receipt.as_ref().map(|_| Hasher::default())));
     let mut request = with_body(data, sent.clone()).await?;
     (*request.method_mut(), *request.uri_mut()) = (method, target.path.clone().into());
     headers.into_iter().for_each(|(name, value)| _ = request.headers_mut().append(name, value));
+    if queued {
+        return super::queue::submit(context, &target, owner, inbox, request).await;
+    }
     if let Some(path) = &receipt {
         // A call cannot be taken back, so learn first whether its receipt can be kept.
         let folder = std::path::absolute(path).ok().filter(|path| !path.is_dir());
@@ -87,8 +96,12 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
         let id = id.ok_or_else(|| Error::trust("the node gave no receipt"))?;
         // The upload can outlast the answer. It is over once the receipt exists.
         let receipt = connection.receipt(&target.app, id).await?;
-        let expected =
-            Expected { owner, input: sent.lock().take(), output: output.filter(|_| delivered.is_ok()), at: None };
+        let expected = Expected {
+            owner,
+            input: sent.lock().take(),
+            output: output.filter(|_| delivered.is_ok()),
+            ..Expected::default()
+        };
         check_receipt(&connection.cluster().policy, &receipt, (&target, app, id), expected)?;
         cloister_client::write_whole(&path, &receipt.encode())?;
     }

@@ -42,7 +42,9 @@ pub async fn deploy(context: &Context, arguments: Arguments) -> Result<()> {
         ),
         &[("version", &manifest.version()), ("app id", &app.id)],
     );
-    text.extend(manifest.functions.keys().map(|function| format!("\n  {url}/{}/{function}", app.name)));
+    let names =
+        manifest.functions.keys().chain(manifest.workflows.keys()).filter(|it| manifest.check_reachable(it).is_ok());
+    text.extend(names.map(|name| format!("\n  {url}/{}/{name}", app.name)));
     context.output.report(&app, text)
 }
 

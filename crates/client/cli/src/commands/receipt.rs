@@ -9,10 +9,11 @@ use cloister_crypto::{Hasher, PublicKey};
 use cloister_host::Collateral;
 use cloister_verify::{Expected, VerifiedReceipt};
 use cloister_wire::attestation::Evidence;
+use cloister_wire::manifest::Version;
 use cloister_wire::receipt::{Outcome, Receipt, Stream};
 use cloister_wire::roster::Platform;
 use cloister_wire::state::Position;
-use cloister_wire::{limits, unix_millis};
+use cloister_wire::{Label, limits, unix_millis};
 use serde_json::json;
 
 use super::trust::{Trust, describe, judged_at, with_facts};
@@ -32,6 +33,15 @@ pub struct Arguments {
     /// Demand that the app belongs to this key
     #[arg(long, value_name = "KEY")]
     owner: Option<PublicKey>,
+    /// Demand that this workflow was called
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<Label>,
+    /// Demand that the app was at this version
+    #[arg(long, value_name = "HEX")]
+    version: Option<Version>,
+    /// Demand that a step gave this answer (may be repeated). Only the owner's own calls allow it
+    #[arg(long, value_name = "NAME=FILE", value_parser = parse_step)]
+    step: Vec<(Label, PathBuf)>,
     #[command(flatten)]
     trust: Trust,
     /// Write a copy that proves the call and its cost, and confirms no guess at its path or bodies
@@ -45,13 +55,22 @@ pub struct Arguments {
     collateral: Option<String>,
 }
 
+fn parse_step(text: &str) -> Result<(Label, PathBuf), String> {
+    let (name, file) = text.split_once('=').ok_or("write it as NAME=FILE")?;
+    Ok((name.parse()?, file.into()))
+}
+
 pub fn verify(context: &Context, arguments: Arguments) -> Result<()> {
-    let Arguments { file, input, output, owner, trust, redact, recheck, collateral } = arguments;
-    let bytes = read_file(&file, limits::EVIDENCE)?;
+    let Arguments { file, input, output, owner, workflow, version, step, trust, redact, recheck, collateral } =
+        arguments;
+    let bytes = read_file(&file, limits::RECEIPT)?;
     let checked = [input.is_some(), output.is_some()];
     let mut expected = Expected {
         at: None,
         owner,
+        workflow,
+        version,
+        steps: step.into_iter().map(|(name, file)| Ok((name, hash(&file)?.finish()))).collect::<Result<_>>()?,
         input: input.as_deref().map(hash).transpose()?,
         output: output.as_deref().map(hash).transpose()?,
     };
@@ -101,24 +120,18 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
         let extent = if stream.whole { "" } else { " of a longer stream" };
         format!("{} bytes{extent}, {}", stream.bytes, if checked { "the same as your file" } else { "not compared" })
     };
-    let outcome = match claims.outcome {
-        Outcome::Completed => "the function completed",
-        Outcome::Failed => "the function failed",
-        Outcome::OutOfTime => "the function ran out of time",
-        Outcome::OutOfMemory => "the function ran out of memory",
-        Outcome::TooLarge => "a body was over its limit",
-        Outcome::Interrupted => "the call was interrupted",
-    };
+    let outcome = outcome(claims.outcome);
     let block = |position: Option<Position>| {
         position.map_or("nothing".into(), |it| format!("at block {} of writer {:.8}", it.sequence, it.writer))
     };
     let usage = &claims.usage;
     let plugins: Vec<_> = claims.plugins.iter().map(|plugin| format!("{plugin:.16}")).collect();
     let instance = match claims.earlier_calls {
+        _ if claims.repeated => "none; the answer is that of an earlier call with the same idempotency key".into(),
         None => "fresh, for this call alone".into(),
         Some(calls) => format!("reusable on its connection; it had served {calls} calls before"),
     };
-    facts(
+    let text = facts(
         "The receipt is valid.",
         &[
             ("platform", &describe(&node.facts)),
@@ -128,7 +141,10 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
                 &if node.facts.platform == Platform::Sim { "none".into() } else { judged_at(&node.facts) },
             ),
             ("cluster id", &node.cluster),
-            ("function", &format!("{}/{}", claims.app, claims.function)),
+            (
+                if claims.workflow { "workflow" } else { "function" },
+                &format!("{}/{}{}", claims.app, claims.function, if claims.queued { ", queued" } else { "" }),
+            ),
             ("owner", &claims.owner),
             ("app id", app),
             ("version", &claims.version),
@@ -144,5 +160,21 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
             ("egress", &format!("{} bytes sent, {} received", usage.egress_sent, usage.egress_received)),
             ("time", &format!("{}, by the host's clock", timestamp(claims.time_ms))),
         ],
-    )
+    );
+    if claims.steps.is_empty() {
+        text
+    } else {
+        format!("{text}\nIts steps, in their order:{}", super::steps::tree(&claims.steps))
+    }
+}
+
+pub fn outcome(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Completed => "the function completed",
+        Outcome::Failed => "the function failed",
+        Outcome::OutOfTime => "the function ran out of time",
+        Outcome::OutOfMemory => "the function ran out of memory",
+        Outcome::TooLarge => "a body was over its limit",
+        Outcome::Interrupted => "the call was interrupted",
+    }
 }

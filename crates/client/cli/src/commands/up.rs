@@ -9,7 +9,7 @@ use bytes::Bytes;
 use cloister_client::project::{parse_size, parse_time, read_file};
 use cloister_client::{Error, Result};
 use cloister_crypto::PublicKey;
-use cloister_host::{Launcher, Settings, Vm, needs, serve_metrics};
+use cloister_host::{Launcher, Node, Settings, Vm, needs, serve_metrics};
 use cloister_link::net::Door;
 use cloister_wire::roster::{Platform, Release};
 use cloister_wire::{Format, Signed, limits};
@@ -62,6 +62,9 @@ pub struct Arguments {
     /// Where the host serves /healthz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = local::parse_address)]
     metrics: SocketAddr,
+    /// Where the host takes sealed requests, also while the node is not up yet
+    #[arg(long, value_name = "ADDR", value_parser = local::parse_address)]
+    inbox: Option<SocketAddr>,
     /// Memory for all apps together [default: three quarters of what the node has]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
@@ -102,9 +105,13 @@ pub async fn up(arguments: Arguments) -> Result<()> {
     let unusable = |cause| Error::usage(format!("cannot serve metrics at {}: {cause}", arguments.metrics));
     let metrics = TcpListener::bind(arguments.metrics).await.map_err(unusable)?;
     let mut stop = pin!(local::stop_signal()?);
+    let (folder, store) = local::open(&arguments.data)?;
+    if let Some(address) = arguments.inbox {
+        note(format!("Inbox: http://{}", super::inbox::serve(address, store.clone()).await?));
+    }
     let waiting = spinner("Waiting for the node");
     let node = tokio::select! {
-        node = local::start(&arguments.data, &settings) => node?,
+        node = Node::start(folder, store, &settings) => node.map_err(halted)?,
         () = &mut stop => return Ok(()),
     };
     waiting.finish_and_clear();

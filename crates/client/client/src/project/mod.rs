@@ -2,6 +2,7 @@
 
 mod component;
 mod files;
+mod flows;
 mod package;
 mod settings;
 mod split;
@@ -12,7 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cloister_wire::Label;
-use cloister_wire::manifest::{Access, Artifact, Function};
+use cloister_wire::manifest::{Access, Artifact, Function, Queue};
+use cloister_wire::trigger::Trigger;
+use cloister_wire::workflow::Workflow;
 pub use files::read_file;
 pub use package::Package;
 pub use settings::{parse_size, parse_time};
@@ -39,6 +42,12 @@ pub struct Project {
     pub functions: BTreeMap<Label, Source>,
     /// Its eventual buckets.
     pub eventual: BTreeSet<Label>,
+    /// Its workflows.
+    pub workflows: BTreeMap<Label, Workflow>,
+    /// Its triggers.
+    pub triggers: BTreeMap<Label, Trigger>,
+    /// The bounds of its queue.
+    pub queue: Queue,
 }
 
 /// One function, with paths where the manifest will have digests.
@@ -82,6 +91,7 @@ impl Project {
         source.spec.buckets.insert("default".parse().map_err(Error::usage)?);
         let path = source.wasm.clone();
         let functions = [("main".parse().map_err(Error::usage)?, source)].into();
-        Ok(Self { path, name, access, functions, eventual: BTreeSet::new() })
+        let (eventual, workflows, triggers, queue) = Default::default();
+        Ok(Self { path, name, access, functions, eventual, workflows, triggers, queue })
     }
 }

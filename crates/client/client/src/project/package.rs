@@ -62,6 +62,9 @@ impl Project {
             functions,
             eventual: self.eventual.clone(),
             shared,
+            workflows: self.workflows.clone(),
+            triggers: self.triggers.clone(),
+            queue: self.queue,
         };
         manifest.check().map_err(|cause| Error::file(&self.path, cause))?;
         let sources = self.functions.iter().map(|(name, source)| (name.clone(), source.wasm.clone())).collect();

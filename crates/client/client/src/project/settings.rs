@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cloister_wire::limits;
-use cloister_wire::manifest::{Access, check_secret_name};
+use cloister_wire::manifest::{Access, Queue, check_secret_name};
 
-use super::{CODE, Project, Source};
+use super::{CODE, Project, Source, flows};
 use crate::table::{Document, Entry};
 use crate::{Error, Result};
 
-const APP_KEYS: &[&str] = &["name", "access", "function", "bucket"];
+const APP_KEYS: &[&str] = &["name", "access", "function", "bucket", "workflow", "trigger", "queue"];
 const FUNCTION_KEYS: &[&str] = &[
     "source",
     "build",
@@ -28,6 +28,9 @@ const FUNCTION_KEYS: &[&str] = &[
     "files",
     "public_plugins",
     "reuse",
+    "internal",
+    "calls",
+    "retries",
     "max_concurrent",
     "max_input",
     "max_output",
@@ -37,19 +40,24 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     let document = Document { path: &path, text };
     let (table, folder) = (document.parse()?, path.parent().unwrap_or(Path::new("")));
     let (mut name, mut access, mut functions) = (None, Access::default(), BTreeMap::new());
-    let mut buckets = Vec::new();
+    let (mut buckets, mut workflows, mut triggers, mut queue) =
+        (Vec::new(), Vec::new(), BTreeMap::new(), Queue::default());
     for entry in document.entries(&table) {
         match entry.key {
             "name" => name = Some(entry.parsed()?),
             "access" => access = entry.with(parse_access)?,
             "function" => {
                 for entry in entry.table()? {
-                    let name = entry.key.parse().map_err(|cause: String| entry.error(cause))?;
-                    functions.insert(name, function(&entry, folder)?);
+                    functions.insert(entry.name()?, function(&entry, folder)?);
                 }
             }
             "bucket" => buckets = entry.table()?,
-            "workflow" => return Err(unsupported(&entry)),
+            "workflow" => workflows = entry.table()?,
+            "trigger" => {
+                triggers =
+                    entry.table()?.iter().map(|it| Ok((it.name()?, flows::trigger(it)?))).collect::<Result<_>>()?
+            }
+            "queue" => queue = flows::queue(&entry)?,
             _ => return Err(entry.unknown(APP_KEYS)),
         }
     }
@@ -59,13 +67,16 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     }
     let mut eventual = BTreeSet::new();
     for section in &buckets {
-        let bucket = section.key.parse().map_err(|cause: String| section.error(cause))?;
+        let bucket = section.name()?;
         if !functions.values().any(|function| function.spec.buckets.contains(&bucket)) {
             return Err(section.error("no function lists this bucket in its `buckets`"));
         }
         eventual.extend(is_eventual(section)?.then_some(bucket));
     }
-    Ok(Project { path: path.clone(), name, access, functions, eventual })
+    let workflow =
+        |section: &Entry| Ok((section.name()?, flows::workflow(section, |name| functions.contains_key(name))?));
+    let workflows = workflows.iter().map(workflow).collect::<Result<_>>()?;
+    Ok(Project { path: path.clone(), name, access, functions, eventual, workflows, triggers, queue })
 }
 
 fn is_eventual(section: &Entry) -> Result<bool> {
@@ -105,6 +116,13 @@ fn function(section: &Entry, folder: &Path) -> Result<Source> {
             "files" => source.files = entry.map(path)?,
             "public_plugins" => public = Some(entry),
             "reuse" => spec.reuse = entry.flag()?,
+            "internal" => spec.internal = entry.flag()?,
+            "calls" => spec.calls = entry.list(Entry::parsed)?,
+            "retries" => {
+                let retries = u32::try_from(entry.integer()?).ok().filter(|retries| *retries <= limits::RETRIES);
+                spec.retries =
+                    Some(retries.ok_or_else(|| entry.error(format!("it must be between 0 and {}", limits::RETRIES)))?);
+            }
             "max_concurrent" => spec.max_concurrent = Some(entry.count()?),
             "max_input" => spec.max_input = entry.with(|text| size_up_to(text, limits::BODY))?,
             "max_output" => spec.max_output = entry.with(|text| size_up_to(text, limits::BODY))?,

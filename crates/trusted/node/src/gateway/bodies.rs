@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cloister_crypto::Hasher;
-use cloister_runtime::{Answer, Failure};
+use cloister_runtime::{Answer, Failure, Flow};
 use cloister_wire::receipt::Part;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -122,6 +122,7 @@ pub struct Reply {
 enum Source {
     Platform(Bytes),
     Function(Answer),
+    Run(Flow),
 }
 
 impl From<Vec<u8>> for Reply {
@@ -133,6 +134,12 @@ impl From<Vec<u8>> for Reply {
 impl From<Answer> for Reply {
     fn from(answer: Answer) -> Self {
         Self { source: Source::Function(answer), connection: None, tally: None, length: None }
+    }
+}
+
+impl From<Flow> for Reply {
+    fn from(answer: Flow) -> Self {
+        Self { source: Source::Run(answer), connection: None, tally: None, length: None }
     }
 }
 
@@ -153,6 +160,7 @@ impl Body for Reply {
         let frame = match &mut self.source {
             Source::Platform(bytes) => (!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))),
             Source::Function(answer) => ready!(Pin::new(answer).poll_frame(cx)),
+            Source::Run(answer) => ready!(Pin::new(answer).poll_frame(cx)),
         };
         self.connection.iter().for_each(|connection| connection.note_progress());
         match (&frame, &mut self.tally) {
@@ -176,6 +184,7 @@ impl Body for Reply {
             || match &self.source {
                 Source::Platform(bytes) => bytes.is_empty(),
                 Source::Function(answer) => answer.is_end_stream(),
+                Source::Run(answer) => answer.is_end_stream(),
             }
     }
 
@@ -183,6 +192,7 @@ impl Body for Reply {
         match &self.source {
             Source::Platform(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Function(answer) => answer.size_hint(),
+            Source::Run(answer) => answer.size_hint(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cloister_keeper::App;
 use cloister_runtime::{Call, Report};
+use cloister_wire::api::shared_header::IDEMPOTENCY_KEY;
 use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::manifest::Access;
 use cloister_wire::{AppId, limits};
@@ -15,6 +16,7 @@ use hyper::body::Body;
 
 use super::bodies::{Reply, Unread, Upload};
 use super::connection::Connection;
+use super::runs;
 
 pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) -> Result<Response<Reply>, Problem> {
     let (keeper, worker) = (&connection.gateway.keeper, &connection.gateway.worker);
@@ -38,45 +40,56 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
     if manifest.access == Access::Owner || stdio {
         connection.require_owner(headers, release.app.record.owner)?;
     }
-    let entry = release.function(function)?;
-    if request.body().0.as_ref().is_some_and(|body| body.size_hint().lower() > entry.spec.max_input) {
-        let limit = limits::size(entry.spec.max_input);
+    let entry = if manifest.workflows.contains_key(function) { None } else { Some(release.function(function)?) };
+    let target = entry.map_or_else(|| function.parse(), |entry| Ok(entry.name.clone())).map_err(|_| no_app())?;
+    manifest.check_reachable(&target)?;
+    let max_input = entry.map_or(limits::DEFAULT_BODY, |entry| entry.spec.max_input);
+    if entry.is_some() && request.body().0.as_ref().is_some_and(|body| body.size_hint().lower() > max_input) {
+        let limit = limits::size(max_input);
         return Err(Cause::TooLarge.because(format!("the request's body is over the function's limit of {limit}")));
     }
     let inner = inner_uri(&uri, headers, rest)?;
 
-    // Admit.
-    let seat = worker.admit(&release, entry).await?;
-    let function = worker.load(&release, entry).await?;
-    if stdio && !function.is_command() {
+    // Admit. A workflow, a function that calls others, and a call that must count once are runs, which do that later.
+    let alone = entry.filter(|entry| entry.spec.calls.is_empty() && !headers.contains_key(IDEMPOTENCY_KEY));
+    let (admitted, caller) = match alone {
+        Some(entry) => (Some((worker.admit(&release, entry).await?, worker.load(&release, entry).await?)), None),
+        None => (None, connection.caller(headers)?),
+    };
+    if stdio && !admitted.as_ref().is_some_and(|(_, function)| function.is_command()) {
         return Err(Cause::Invalid.because("this is a `wasi:http` handler and not a command: deploy it, and call it"));
     }
 
-    // Run.
-    let draft =
-        wants_receipt.then(|| release.tenant.receipts.draft(&release.app, version, entry, request.method(), &inner));
+    // Run. The runtime holds back each part of the answer until what it rests on is durable.
+    let (receipts, owner) = (&release.tenant.receipts, release.app.record.owner);
+    let draft = wants_receipt.then(|| receipts.draft(owner, (version, manifest), &target, request.method(), &inner));
     let is_head = request.method() == Method::HEAD;
     *request.uri_mut() = inner;
-    strip_platform_headers(request.headers_mut());
-    let request = request.map(|body| Upload::new(body, draft.clone(), entry.spec.max_input));
-    let (busy, accounts) = (connection.busy(), draft.clone());
-    let on_end = move |report: Report| {
-        if let Some(draft) = accounts {
-            draft.ran(report);
-        }
-        drop((seat, busy));
+    header::strip(request.headers_mut());
+    let request = request.map(|body| Upload::new(body, draft.clone(), max_input));
+    let answer = if let Some((seat, function)) = admitted {
+        let (busy, accounts) = (connection.busy(), draft.clone());
+        let on_end = move |report: Report| {
+            if let Some(draft) = accounts {
+                draft.ran(report);
+            }
+            drop((seat, busy));
+        };
+        let (state, spares) = (&release.tenant.state, Some(&connection.spares));
+        function.call(Call { request, stdio, state, spares, part: None, on_end }).await.map(|it| it.map(Reply::from))
+    } else {
+        Box::pin(runs::answer(connection, &release, (caller, target), request, draft.clone())).await
     };
-    // The runtime holds back each part of the answer until what it rests on is durable.
-    let call = Call { request, stdio, state: &release.tenant.state, spares: &connection.spares, on_end };
-    let mut response = match function.call(call).await {
+    let mut response = match answer {
         Ok(mut response) => {
-            strip_platform_headers(response.headers_mut());
+            header::strip(response.headers_mut());
             // All apps share one origin, and this header would let one's script intercept the others.
             response.headers_mut().remove("service-worker-allowed");
-            if !entry.spec.buckets.is_empty() && response.body().size_hint().exact().is_none() {
+            if alone.is_none_or(|entry| !entry.spec.buckets.is_empty()) && response.body().size_hint().exact().is_none()
+            {
                 response.headers_mut().insert(header::WRITING, HeaderValue::from_static("1"));
             }
-            response.map(Reply::from)
+            response
         }
         Err(problem) => problem.into_response(),
     };
@@ -119,7 +132,7 @@ fn inner_uri(outer: &Uri, headers: &HeaderMap, rest: &str) -> Result<Uri, Proble
 }
 
 /// Anyone can deploy an app of any name on some cluster, so a caller may say which id it means.
-fn check_pin(headers: &HeaderMap, app: &App) -> Result<(), Problem> {
+pub(super) fn check_pin(headers: &HeaderMap, app: &App) -> Result<(), Problem> {
     let Some(pinned) = headers.get(header::APP) else { return Ok(()) };
     if pinned.to_str().ok().and_then(|pinned| pinned.parse::<AppId>().ok()) == Some(app.id) {
         return Ok(());
@@ -127,11 +140,6 @@ fn check_pin(headers: &HeaderMap, app: &App) -> Result<(), Problem> {
     let App { name, id, record, .. } = app;
     Err(Cause::WrongApp
         .because(format!("`{name}` is not the app that you pinned: it has the id {id} and the owner {}", record.owner)))
-}
-
-fn strip_platform_headers(headers: &mut HeaderMap) {
-    let ours: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with(header::PREFIX)).cloned().collect();
-    ours.iter().for_each(|name| drop(headers.remove(name)));
 }
 
 fn declared_length(headers: &HeaderMap) -> Option<u64> {

@@ -5,7 +5,9 @@ mod call;
 mod certificates;
 mod connection;
 mod marks;
+mod queue;
 mod routes;
+mod runs;
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use cloister_state::Session;
 use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::attestation::{Challenge, Subject};
 use cloister_wire::manifest::Consistency;
-use cloister_wire::state::{Found, Query, check_row};
+use cloister_wire::state::{Found, QUEUE_ROWS, Query, Read, check_row};
 use cloister_wire::{Format, limits};
 use futures::TryStreamExt;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -20,12 +20,13 @@ use tokio_util::io::StreamReader;
 
 use super::bodies::Reply;
 use super::connection::Connection;
+use super::queue;
 use crate::worker::Release;
 
 const CHALLENGE_BYTES: usize = 1024;
-const BINARY: &str = "application/octet-stream";
+pub const BINARY: &str = "application/octet-stream";
 
-type Answer = Result<Response<Reply>, Problem>;
+pub type Answer = Result<Response<Reply>, Problem>;
 
 pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) -> Answer {
     let (keeper, worker) = (&connection.gateway.keeper, &connection.gateway.worker);
@@ -73,8 +74,15 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
             let call = call.parse().map_err(|cause| Cause::BadRequest.because(format!("not a call's id: {cause}")))?;
             Ok(typed("application/cose", release(name)?.tenant.receipts.fetch(call).await?.encode()))
         }
-        _ => Err(Cause::NotFound.because("there is no such route")),
+        (_, ["apps", name, rest @ ..]) if matches!(rest, ["calls" | "events", ..]) => {
+            queue::answer(connection, &release(name)?, &request, rest, body).await
+        }
+        _ => Err(no_route()),
     }
+}
+
+pub fn no_route() -> Problem {
+    Cause::NotFound.because("there is no such route")
 }
 
 /// Answers a challenge with evidence over its nonce, this connection, the CA and the roster.
@@ -100,7 +108,14 @@ async fn attest(connection: &Connection, body: Incoming) -> Answer {
 async fn query(release: &Release, body: Incoming) -> Answer {
     let session = Session::new(release.tenant.state.clone());
     let found = match decode(body, limits::FRAME).await? {
-        Query::Read(read) => session.read(Consistency::Strong, &read).await?,
+        // The rows of the queue hold its callers' data, and are no bucket's.
+        Query::Read(Read::Key(key)) if key.first() == Some(&QUEUE_ROWS) => Found::default(),
+        Query::Read(mut read) => {
+            if let Read::Range { from, .. } = &mut read {
+                *from = from.clone().max(vec![QUEUE_ROWS + 1].into());
+            }
+            session.read(Consistency::Strong, &read).await?
+        }
         Query::Write(writes) => {
             writes
                 .iter()
@@ -119,11 +134,11 @@ async fn decode<T: Format>(body: Incoming, limit: usize) -> Result<T, Problem> {
     T::decode(&body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes()).map_err(|cause| bad(&cause))
 }
 
-fn json(value: &impl serde::Serialize) -> Answer {
+pub fn json(value: &impl serde::Serialize) -> Answer {
     Ok(typed("application/json", serde_json::to_vec(value).map_err(|cause| Cause::Other.because(cause))?))
 }
 
-fn typed(content_type: &'static str, body: Vec<u8>) -> Response<Reply> {
+pub fn typed(content_type: &'static str, body: Vec<u8>) -> Response<Reply> {
     let mut response = Response::new(body.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -14,6 +14,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::Worker;
 use super::release::{Entry, Release};
 
+/// An app may have half of the node's sandboxes.
+const SANDBOXES_PER_SEAT: usize = limits::NODE_CALLS / 2 / limits::APP_CALLS;
+
 pub(super) struct Admission {
     running: Arc<AtomicUsize>,
     /// Calls and changes that a drain waits for.
@@ -23,14 +26,19 @@ pub(super) struct Admission {
 }
 
 /// One app's running calls, and the line behind them.
-pub(super) struct Queue {
+pub(super) struct Line {
     seats: Arc<Semaphore>,
     waiting: Arc<AtomicUsize>,
 }
 
-/// The right to run one call.
+/// The right to run one call, or one workflow.
 pub struct Seat {
-    _held: (Option<Counted>, OwnedSemaphorePermit, Counted, TaskTrackerToken),
+    _held: (OwnedSemaphorePermit, TaskTrackerToken),
+}
+
+/// The right to have one sandbox.
+pub struct Place {
+    _held: (Option<Counted>, Counted),
 }
 
 /// One of a limited number.
@@ -51,17 +59,20 @@ impl Drop for Counted {
     }
 }
 
-impl Queue {
+impl Line {
     pub fn new() -> Self {
         Self { seats: Arc::new(Semaphore::new(limits::APP_CALLS)), waiting: Arc::default() }
     }
 
-    async fn seat(&self) -> Option<OwnedSemaphorePermit> {
-        if let Ok(seat) = self.seats.clone().try_acquire_owned() {
+    async fn seats(&self, count: u32) -> Option<OwnedSemaphorePermit> {
+        if let Ok(seat) = self.seats.clone().try_acquire_many_owned(count) {
             return Some(seat);
         }
         let _place = Counted::take(&self.waiting, limits::APP_QUEUE)?;
-        Box::pin(tokio::time::timeout(limits::QUEUE_TIME, self.seats.clone().acquire_owned())).await.ok()?.ok()
+        Box::pin(tokio::time::timeout(limits::QUEUE_TIME, self.seats.clone().acquire_many_owned(count)))
+            .await
+            .ok()?
+            .ok()
     }
 }
 
@@ -93,24 +104,44 @@ impl Admission {
 }
 
 impl Worker {
-    /// Finds room for a call, after a bounded wait in its app's queue.
-    pub async fn admit(&self, release: &Release, entry: &Entry) -> Result<Seat, Problem> {
+    /// Notes work that a stopping node waits for.
+    pub fn begin(&self) -> Result<TaskTrackerToken, Problem> {
+        self.admission.begin()
+    }
+
+    /// Finds room for a call, after a bounded wait in its app's line.
+    pub async fn admit(&self, release: &Release, entry: &Entry) -> Result<(Seat, Place), Problem> {
+        let own = own_slot(entry).await?;
+        Ok((self.seat(release, 1).await?, self.place(own)?))
+    }
+
+    /// The same for a run with so many sandboxes at once. Those then wait for nothing, or runs could block each other.
+    pub(super) async fn seat(&self, release: &Release, sandboxes: usize) -> Result<Seat, Problem> {
+        let (work, count) = (self.admission.begin()?, sandboxes.div_ceil(SANDBOXES_PER_SEAT).min(limits::APP_CALLS));
+        let seats = release.tenant.line.seats(count as u32).await;
+        Ok(Seat { _held: (seats.ok_or_else(|| self.admission.overloaded("the app's queue is full"))?, work) })
+    }
+
+    pub(super) async fn enter(&self, entry: &Entry) -> Result<Place, Problem> {
+        self.place(own_slot(entry).await?)
+    }
+
+    fn place(&self, own: Option<Counted>) -> Result<Place, Problem> {
         let admission = &self.admission;
-        let work = admission.begin()?;
-        let own = match entry.spec.max_concurrent {
-            Some(limit) => Some(Box::pin(own_slot(entry, limit)).await?),
-            None => None,
-        };
-        let app = release.tenant.queue.seat().await.ok_or_else(|| admission.overloaded("the app's queue is full"))?;
         let node = Counted::take(&admission.running, limits::NODE_CALLS)
             .ok_or_else(|| admission.overloaded("the node is full"))?;
         admission.started.fetch_add(1, Relaxed);
-        Ok(Seat { _held: (own, app, node, work) })
+        Ok(Place { _held: (own, node) })
     }
 }
 
+async fn own_slot(entry: &Entry) -> Result<Option<Counted>, Problem> {
+    let Some(limit) = entry.spec.max_concurrent else { return Ok(None) };
+    Box::pin(wait_for_slot(entry, limit)).await.map(Some)
+}
+
 /// A caller can have a whole answer a moment before its sandbox is gone. Its next call waits that out.
-async fn own_slot(entry: &Entry, limit: u32) -> Result<Counted, Problem> {
+async fn wait_for_slot(entry: &Entry, limit: u32) -> Result<Counted, Problem> {
     for pause_ms in [0, 1, 2, 4, 8, 16, 32, 64] {
         if pause_ms > 0 {
             tokio::time::sleep(Duration::from_millis(pause_ms)).await;

@@ -88,23 +88,28 @@ impl Worker {
         let authorised = self.keeper.authorise(signed)?;
         let tenant = self.tenant(authorised.signer, authorised.app, &authorised.key);
         let before = self.keeper.app(authorised.change.app.as_str());
-        let before = before.as_ref().map_or(&[][..], |app| &app.manifests);
         let deployed = if let Action::Deploy(manifest) = &authorised.change.action { Some(manifest) } else { None };
 
         // Only a change that names public plugins waits for their sweep, or makes one.
-        let named: HashSet<_> = before.iter().chain(deployed).flat_map(|it| &it.shared).collect();
+        let named: HashSet<_> = before
+            .iter()
+            .flat_map(|app| app.kept())
+            .map(|(_, it)| it)
+            .chain(deployed)
+            .flat_map(|it| &it.shared)
+            .collect();
         let concerned: Vec<_> =
             tenant.plugins.iter().filter(|it| named.iter().any(|named| *named.1 == it.sharing())).collect();
         let mut holds = Vec::new();
         for plugins in &concerned {
             holds.push(plugins.hold().await);
         }
-        let done = self.carry_out(&authorised, &tenant, before, &mut upload).await;
+        let done = self.carry_out(&authorised, &tenant, before.as_deref(), &mut upload).await;
 
         // What a sweep leaves, the next one takes, so its failure is not the change's.
         if self.keeper.settle().await.is_ok() {
             let now = self.keeper.app(authorised.change.app.as_str());
-            let kept: Vec<_> = now.iter().flat_map(|app| &app.manifests).collect();
+            let kept: Vec<_> = now.iter().flat_map(|app| app.kept()).map(|(_, it)| it).collect();
             let live: HashSet<_> = kept.iter().flat_map(|it| &it.shared).collect();
             let dropped: Vec<_> = named.difference(&live).map(|(_, sharing)| **sharing).collect();
             concerned.iter().filter(|it| dropped.contains(&it.sharing())).for_each(|it| it.note_rubbish());
@@ -121,17 +126,28 @@ impl Worker {
         &self,
         authorised: &Authorised,
         tenant: &Tenant,
-        before: &[Manifest],
+        before: Option<&App>,
         upload: &mut (impl AsyncRead + Unpin),
     ) -> Result<Arc<App>, Problem> {
-        let in_memory = match (&authorised.change.action, before) {
+        let in_memory = match (&authorised.change.action, before.map_or(&[][..], |app| &app.manifests)) {
             (Action::Deploy(manifest), _) => receive(tenant, manifest, upload).await?,
             (Action::Rollback(_), [.., previous, _]) => try_out(tenant, previous, &HashMap::new()).await?,
             _ => self.releases.read().get(&authorised.change.app).map(|it| it.residents()).unwrap_or_default(),
         };
-        let app = self.keeper.commit(authorised).await?;
+        let (in_use, closed) = match before.filter(|app| app.may_drop_a_version(&authorised.change.action)) {
+            // State that cannot be read must not stand in the way of a change.
+            Some(app) => match tenant.queue.versions_in_use().await {
+                Ok((in_use, closed)) => (in_use, Some(closed)),
+                Err(_) => (app.kept().map(|(version, _)| version).collect(), None),
+            },
+            None => (Vec::new(), None),
+        };
+        let app = self.keeper.commit(authorised, &in_use).await?;
+        drop(closed);
+        self.changed.notify_waiters();
         let Some(release) = self.release(&app) else {
             tenant.log.remove().await;
+            tenant.queue.remove().await;
             let _ = tenant.state.remove().await;
             return Ok(app);
         };

@@ -2,17 +2,21 @@
 
 mod admission;
 mod changes;
+mod deliveries;
 mod logbook;
 mod plugins;
 mod receipts;
 mod release;
 mod residents;
+mod schedules;
 mod shared;
+mod stage;
 mod tenant;
 mod upload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use admission::Admission;
@@ -22,7 +26,7 @@ use cloister_runtime::{Budget, CompileLimits, Memory, Runtime};
 use cloister_state::Vault;
 use cloister_wire::host::{Counters, Halt, Launch};
 use cloister_wire::roster::Platform;
-use cloister_wire::{AppId, Label, limits};
+use cloister_wire::{AppId, Label, limits, unix_millis};
 use parking_lot::RwLock;
 use plugins::Plugins;
 pub use receipts::Draft;
@@ -31,7 +35,7 @@ pub use release::Release;
 use residents::Residents;
 use shared::Shared;
 use tenant::Tenant;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
 const NEW_EVIDENCE: Duration = Duration::from_secs(3600);
@@ -56,6 +60,10 @@ pub struct Worker {
     changes: Arc<Semaphore>,
     changes_by_owner: Shared<PublicKey, Semaphore>,
     changing: Shared<AppId, tokio::sync::Mutex<()>>,
+    /// Is told of each change to an app.
+    changed: Notify,
+    started_ms: u64,
+    refused_messages: AtomicU64,
 }
 
 impl Worker {
@@ -88,7 +96,12 @@ impl Worker {
             changes: Arc::new(Semaphore::new(limits::CHANGES)),
             changes_by_owner: Shared::default(),
             changing: Shared::default(),
+            changed: Notify::new(),
+            started_ms: unix_millis(),
+            refused_messages: 0.into(),
         });
+        tokio::spawn(worker.clone().take_deliveries());
+        tokio::spawn(worker.clone().keep_schedules());
         tokio::spawn(worker.clone().keep_house());
         tokio::spawn(worker.clone().keep_evidence_fresh());
         Ok(worker)
@@ -133,6 +146,9 @@ impl Worker {
             // What fails now is due again the next time.
             let _ = self.keeper.tidy().await;
             for release in self.all_releases() {
+                if let Ok(stage) = self.stage(&release) {
+                    let _ = release.tenant.queue.tidy(&stage).await;
+                }
                 let _ = release.tenant.state.tidy().await;
                 for plugins in &release.tenant.plugins {
                     plugins.sweep(&self.keeper).await;
@@ -167,6 +183,7 @@ impl Worker {
             loaded_bytes: self.runtime.loaded_bytes(),
             evictions: self.residents.evictions(),
             tampered: self.vault.refusals(),
+            refused_messages: self.refused_messages.load(Relaxed),
             ..self.admission.counters()
         }
     }

@@ -52,7 +52,7 @@ impl Plugins {
             keeper.settle().await.ok()?;
             let apps = keeper.apps();
             let apps = apps.iter().filter(|app| self.owner.is_none_or(|owner| owner == app.record.owner));
-            let manifests = apps.flat_map(|app| &app.manifests).collect();
+            let manifests = apps.flat_map(|app| app.kept().map(|(_, manifest)| manifest)).collect();
             self.depot.keep_only(manifests, Some(self.sharing())).await.ok()
         };
         if sweep.await.is_none() {

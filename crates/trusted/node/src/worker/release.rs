@@ -6,9 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use cloister_keeper::App;
 use cloister_runtime::Function;
+use cloister_wire::Label;
 use cloister_wire::api::{Cause, Problem};
-use cloister_wire::{Label, manifest};
+use cloister_wire::manifest::{self, Manifest, Version};
 use http::HeaderValue;
+use parking_lot::Mutex;
 
 use super::Worker;
 use super::residents::Residence;
@@ -19,7 +21,11 @@ pub struct Release {
     pub tenant: Arc<Tenant>,
     /// The mark of this point in its records, as a header.
     pub mark: OnceLock<Option<HeaderValue>>,
+    /// Its place among the app's kept versions, unless it has none.
+    version: Option<usize>,
     functions: HashMap<Label, Entry>,
+    /// Other versions, on which queued calls have begun.
+    others: Mutex<HashMap<Version, Arc<Release>>>,
 }
 
 /// One function of a version.
@@ -33,18 +39,38 @@ pub struct Entry {
 
 impl Release {
     pub(super) fn new(app: Arc<App>, tenant: Arc<Tenant>) -> Self {
-        let functions = app.current().into_iter().flat_map(|(_, manifest)| &manifest.functions);
+        Self::of(app.manifests.len().checked_sub(1), app, tenant)
+    }
+
+    fn of(version: Option<usize>, app: Arc<App>, tenant: Arc<Tenant>) -> Self {
+        let functions = version.and_then(|at| app.kept().nth(at)).into_iter().flat_map(|(_, it)| &it.functions);
         let entry = |name: &Label, spec: &manifest::Function| {
             let calls = tenant.calls.get_or(name.clone(), AtomicUsize::default);
             Entry { name: name.clone(), spec: spec.clone(), calls, residence: Arc::default(), loading: Arc::default() }
         };
         let functions = functions.map(|(name, spec)| (name.clone(), entry(name, spec))).collect();
-        Self { app, tenant, mark: OnceLock::new(), functions }
+        Self { app, tenant, mark: OnceLock::new(), version, functions, others: Mutex::default() }
+    }
+
+    pub fn current(&self) -> Option<(Version, &Manifest)> {
+        self.app.kept().nth(self.version?)
+    }
+
+    /// The same app, with the same secrets, at a version that it keeps.
+    pub(super) fn at(self: &Arc<Self>, version: Version) -> Option<Arc<Self>> {
+        if self.current().is_some_and(|(own, _)| own == version) {
+            return Some(self.clone());
+        }
+        let place = self.app.kept().position(|(kept, _)| kept == version)?;
+        let other = || Arc::new(Self::of(Some(place), self.app.clone(), self.tenant.clone()));
+        Some(self.others.lock().entry(version).or_insert_with(other).clone())
     }
 
     pub fn function(&self, name: &str) -> Result<&Entry, Problem> {
         self.functions.get(name).ok_or_else(|| {
-            let mut known: Vec<_> = self.functions.keys().map(Label::as_str).collect();
+            let mut known: Vec<_> =
+                self.functions.values().filter(|it| !it.spec.internal).map(|it| it.name.as_str()).collect();
+            known.extend(self.current().iter().flat_map(|(_, it)| it.workflows.keys()).map(Label::as_str));
             known.sort_unstable();
             Cause::NotFound.because(format!(
                 "app `{}` has no function `{name:.64}`; it has: {}",
@@ -78,7 +104,7 @@ impl Worker {
         // In a task of its own, or callers who give up early would keep a long compilation from ever ending.
         let load = tokio::spawn(async move {
             let (Release { app, tenant, .. }, entry) = (&*release, release.function(name.as_str())?);
-            let (_, manifest) = app.current().ok_or_else(|| Cause::NotFound.because("the app has no version"))?;
+            let (_, manifest) = release.current().ok_or_else(|| Cause::NotFound.because("the app has no version"))?;
             let function = tenant.load(manifest, (&name, &entry.spec), Occasion::Calls(app)).await?;
             residents.move_in(&entry.residence, function.clone());
             drop(turn);

@@ -6,15 +6,16 @@ use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
 use cloister_crypto::{Digest, PublicKey, SecretKey};
-use cloister_keeper::App;
-use cloister_runtime::{CodeError, Depot, Function, Grants, Loader, LogSink, Share};
+use cloister_flow::Queue;
+use cloister_keeper::{App, inbox_key};
+use cloister_runtime::{CodeError, Depot, Function, Grants, Lease, Loader, LogSink, Share};
 use cloister_state::Store;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::manifest::{self, Manifest};
 use cloister_wire::{AppId, Label};
 
 use super::Worker;
-use super::admission::Queue;
+use super::admission::Line;
 use super::logbook::Logbook;
 use super::plugins::Plugins;
 use super::receipts::Book;
@@ -24,8 +25,9 @@ pub struct Tenant {
     pub log: Arc<Logbook>,
     pub receipts: Arc<Book>,
     pub state: Store,
-    share: Arc<Share>,
-    pub(super) queue: Queue,
+    pub queue: Queue,
+    pub share: Arc<Share>,
+    pub(super) line: Line,
     pub(super) own: Depot,
     /// Its owner's, and the public ones.
     pub(super) plugins: [Arc<Plugins>; 2],
@@ -44,16 +46,26 @@ impl Tenant {
     pub(super) fn new(worker: &Worker, owner: PublicKey, app: AppId, key: &SecretKey) -> Self {
         let (cluster, runtime) = (worker.keeper.cluster(), &worker.runtime);
         let [artifacts, machine_code] = cluster.app_shelves(app, key);
+        let (state, (shelf, mailbox)) = (cluster.state(key), cluster.queue(key));
+        let node = (worker.vault.writer_id(), worker.started_ms);
         Self {
+            queue: Queue::new((cluster.id(), app), node, inbox_key(key), (state.clone(), shelf, mailbox)),
             log: Logbook::new(cluster.function_log(key)),
             receipts: Book::new(worker.notary.clone()),
-            state: cluster.state(key),
+            state,
             share: runtime.share(worker.budgets.get_or(owner, || runtime.owner_budget())),
-            queue: Queue::new(),
+            line: Line::new(),
             own: Depot::new(runtime, artifacts, machine_code),
             plugins: worker.plugins_of(owner),
             calls: Shared::default(),
         }
+    }
+
+    /// A submission is in memory three times while it is opened.
+    pub fn room_for_submission(&self, bytes: u64) -> Result<Lease, Problem> {
+        self.share
+            .hold(3 * bytes)
+            .ok_or_else(|| Cause::Unavailable.because("the app has no memory left for the request"))
     }
 
     pub(super) fn depot(&self, manifest: &Manifest, artifact: Digest) -> &Depot {

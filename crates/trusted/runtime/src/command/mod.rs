@@ -6,9 +6,11 @@ mod stdout;
 use std::pin::pin;
 use std::time::Duration;
 
+use cloister_wire::api::shared_header::IDEMPOTENCY_KEY;
 use cloister_wire::stdio::Channel;
 use futures::future::{Either, select};
 use http::Response;
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use stdin::Stdin;
 use stdout::Pipe;
@@ -33,6 +35,11 @@ pub(crate) async fn run(Job { function, meter, console, request, head }: Job, st
     // The little that a command learns of the request, under CGI's names (RFC 3875).
     wasi.env("REQUEST_METHOD", request.method().as_str()).env("PATH_INFO", request.uri().path());
     wasi.env("QUERY_STRING", request.uri().query().unwrap_or_default());
+    for (variable, header) in [("CONTENT_TYPE", CONTENT_TYPE), ("HTTP_IDEMPOTENCY_KEY", IDEMPOTENCY_KEY)] {
+        if let Some(value) = request.headers().get(header).and_then(|value| value.to_str().ok()) {
+            wasi.env(variable, value);
+        }
+    }
     if stdio {
         wasi = WasiCtxBuilder::new();
         wasi.stdout(pipe.writer(Some(Channel::Stdout))).stderr(pipe.writer(Some(Channel::Stderr)));

@@ -58,7 +58,7 @@ pub(crate) async fn take(
     let spec = manifest::Function { buckets, egress, ..spec.clone() };
     let function = Arc::new(Function::new(name.clone(), spec, parts, grants)?);
 
-    let (berth, (done, state)) = (Berth::new(&function, None), oneshot::channel());
+    let (berth, (done, state)) = (Berth::new(&function, None, None), oneshot::channel());
     let (meter, mut wasi) = (berth.meter.clone(), WasiCtxBuilder::new());
     wasi.stdout(berth.console.stdout()).stderr(berth.console.stderr());
     let mut store = Sandbox::store(function.clone(), meter.clone(), berth.console.clone(), wasi);

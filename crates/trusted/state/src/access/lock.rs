@@ -50,6 +50,7 @@ impl Lock {
     }
 
     /// Tells whether it was still held, or else gives the work that will.
+    #[expect(clippy::result_large_err, reason = "the work is no error, and is awaited at once")]
     fn end(&mut self) -> Result<bool, impl Future<Output = Result<bool, StoreError>> + use<>> {
         let Some(session) = self.session.take() else { return Ok(false) };
         let (store, grant) = (session.store.clone(), self.grant);

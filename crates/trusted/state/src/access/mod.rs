@@ -2,7 +2,9 @@
 
 mod array;
 mod bucket;
+mod deferred;
 mod lock;
+mod overlay;
 mod session;
 mod transaction;
 

@@ -14,6 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::deferred::Deferred;
 use crate::replica::{Commit, OWN, Replica, STRONG, Seen, Step};
 use crate::store::Ask;
 use crate::tree::{Pages, newest};
@@ -26,12 +27,13 @@ pub type Gate = BoxFuture<'static, Result<(), StoreError>>;
 pub struct Session {
     pub(crate) store: Store,
     pub(crate) seen: Mutex<Seen>,
+    pub(super) deferred: Option<Box<Mutex<Deferred>>>,
 }
 
 impl Session {
     /// A call that has seen nothing yet.
     pub fn new(store: Store) -> Arc<Self> {
-        Arc::new(Self { store, seen: Mutex::default() })
+        Arc::new(Self { store, seen: Mutex::default(), deferred: None })
     }
 
     /// The gate for all that the call has done so far, unless it is open already.
@@ -80,6 +82,13 @@ impl Session {
 
     /// Reads keys of the engine's.
     pub async fn read(self: &Arc<Self>, kind: Consistency, read: &Read) -> Result<Found, StoreError> {
+        match &self.deferred {
+            Some(deferred) if kind == Consistency::Strong => Box::pin(self.read_deferred(deferred, read)).await,
+            _ => self.read_now(kind, read).await,
+        }
+    }
+
+    pub(super) async fn read_now(self: &Arc<Self>, kind: Consistency, read: &Read) -> Result<Found, StoreError> {
         let is_strong = kind == Consistency::Strong;
         let found = async {
             self.store.open().await?;
@@ -96,6 +105,18 @@ impl Session {
 
     /// Makes `writes` if each of `checks` still gives what it gave, and tells whether it did.
     pub async fn commit(
+        self: &Arc<Self>,
+        kind: Consistency,
+        checks: Vec<(Read, Found)>,
+        writes: Writes,
+    ) -> Result<bool, StoreError> {
+        match &self.deferred {
+            Some(it) if kind == Consistency::Strong => Box::pin(self.commit_deferred(it, checks, writes)).await,
+            _ => self.commit_now(kind, checks, writes).await,
+        }
+    }
+
+    pub(super) async fn commit_now(
         self: &Arc<Self>,
         kind: Consistency,
         checks: Vec<(Read, Found)>,

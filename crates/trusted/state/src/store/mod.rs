@@ -127,6 +127,11 @@ impl Store {
         self.detach(|store| async move { store.opened.get_or_try_init(|| store.refresh()).await.copied() }).await
     }
 
+    /// Whether it has been read from the host.
+    pub fn is_open(&self) -> bool {
+        self.opened.initialized()
+    }
+
     /// The last durable block of each log, as a mark holds them. A store that is not open has none.
     pub fn positions(&self) -> Vec<Position> {
         if self.opened.initialized() { self.replica.lock().positions() } else { Vec::new() }

@@ -3,42 +3,19 @@
 use std::path::Path;
 
 use cloister_crypto::{Name, Sealed};
-use cloister_wire::host::{Fault, Halt, Reply};
+use cloister_wire::host::{Halt, Reply};
 use cloister_wire::limits;
-use rusqlite::{Connection, ErrorCode, Result, params};
+use rusqlite::{Connection, Result, params};
 
-const VERSION: u32 = 1;
+use super::database::{self, signed};
 
 pub(super) struct Logs(Connection);
 
 impl Logs {
     pub fn open(path: &Path) -> Result<Self, Halt> {
-        let opened = Connection::open(path).and_then(|database| {
-            database.execute_batch(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
-            )?;
-            let version: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
-            if version == 0 {
-                database.execute_batch(&format!(
-                    "BEGIN;
-                     CREATE TABLE blocks (log BLOB, position INTEGER, block BLOB NOT NULL, PRIMARY KEY (log, position));
-                     PRAGMA user_version = {VERSION};
-                     COMMIT"
-                ))?;
-            }
-            Ok((database, version))
-        });
-        let path = path.display();
-        match opened {
-            Ok((database, 0 | VERSION)) => Ok(Self(database)),
-            Ok((_, later)) => {
-                Err(Halt::Misconfigured(format!("{path} has format version {later}, which this release cannot read")))
-            }
-            Err(cause) if classify(&cause) == Fault::Damaged => {
-                Err(Halt::Untrusted(format!("{path} is damaged: {cause}")))
-            }
-            Err(cause) => Err(Halt::Failed(format!("cannot open {path}: {cause}"))),
-        }
+        let tables =
+            "CREATE TABLE blocks (log BLOB, position INTEGER, block BLOB NOT NULL, PRIMARY KEY (log, position))";
+        database::open(path, tables).map(Self)
     }
 
     /// Returns whether `position` was the log's end.
@@ -83,25 +60,4 @@ impl Logs {
             .prepare_cached("SELECT coalesce(max(position) + 1, 0) FROM blocks WHERE log = ?")?
             .query_row([log.0], |row| row.get(0))
     }
-}
-
-fn signed(position: u64) -> i64 {
-    position.try_into().unwrap_or(i64::MAX)
-}
-
-/// The statements are fixed, so whatever is not the machine's fault is the file's.
-fn classify(cause: &rusqlite::Error) -> Fault {
-    use ErrorCode::*;
-    match cause.sqlite_error_code() {
-        Some(DiskFull) => Fault::Full,
-        Some(SystemIoFailure | CannotOpen | PermissionDenied | ReadOnly | OutOfMemory | DatabaseBusy) => {
-            Fault::Unavailable
-        }
-        _ => Fault::Damaged,
-    }
-}
-
-pub(super) fn fault(cause: rusqlite::Error) -> Fault {
-    eprintln!("warning: the store of logs failed: {cause}");
-    classify(&cause)
 }

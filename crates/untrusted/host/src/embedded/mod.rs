@@ -1,48 +1,95 @@
-//! The store of one machine: blobs as files, and logs in SQLite.
+//! The store of one machine: blobs as files, and logs and queues in SQLite.
 
 mod blobs;
+mod database;
 mod logs;
+mod queues;
+mod schedule;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use blobs::Blobs;
+use cloister_crypto::{Name, Sealed};
 use cloister_wire::host::{Fault, Halt, Reply, Request};
 use cloister_wire::state::Span;
+use cloister_wire::{api, limits};
 use logs::Logs;
 use parking_lot::Mutex;
+use queues::Queues;
+use schedule::Schedule;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 use crate::folder::DataFolder;
 use crate::store::Store;
 
-/// A store inside a data folder.
+/// A store inside a data folder. Clones share it.
+#[derive(Clone)]
 pub struct Embedded(Arc<Parts>);
 
 struct Parts {
     blobs: Blobs,
     logs: Mutex<Logs>,
+    queues: Mutex<Queues>,
+    schedule: Mutex<Schedule>,
+    rescheduled: Notify,
 }
 
 impl Embedded {
     /// Opens or creates the store.
     pub fn open(folder: &DataFolder) -> Result<Self, Halt> {
-        let path = folder.path();
-        let logs = Logs::open(&path.join("logs.sqlite"))?;
+        let (path, mut schedule, now) = (folder.path(), Schedule::default(), Instant::now());
+        let (logs, (queues, messages)) =
+            (Logs::open(&path.join("logs.sqlite"))?, Queues::open(&path.join("queues.sqlite"))?);
+        messages.into_iter().for_each(|(queue, ticket)| schedule.add(queue, ticket, now));
         let blobs =
             Blobs::open(path).map_err(|cause| Halt::Failed(format!("cannot open {}: {cause}", path.display())))?;
-        Ok(Self(Arc::new(Parts { blobs, logs: Mutex::new(logs) })))
+        let (logs, queues, schedule) = (logs.into(), queues.into(), schedule.into());
+        Ok(Self(Arc::new(Parts { blobs, logs, queues, schedule, rescheduled: Notify::new() })))
+    }
+
+    /// Keeps a caller's request for a node, durably. Tells whether there was room.
+    pub async fn submit(&self, queue: Name, submission: Sealed) -> Result<bool, Fault> {
+        self.blocking(move |parts| parts.push(queue, true, &submission)).await
+    }
+
+    async fn claim(&self) -> Result<Reply, Fault> {
+        let deadline = Instant::now() + api::LONG_POLL;
+        while Instant::now() < deadline {
+            let (rescheduled, next) = (self.0.rescheduled.notified(), self.0.schedule.lock().take(Instant::now()));
+            match next {
+                Ok(ticket) => {
+                    let read = move |parts: &Parts| parts.queues.lock().delivery(ticket).map_err(database::fault);
+                    return self.blocking(read).await.map(Reply::Delivery);
+                }
+                Err(due) => drop(timeout_at(due.unwrap_or(deadline).min(deadline), rescheduled).await),
+            }
+        }
+        Ok(Reply::Delivery(None))
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Parts) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let parts = self.0.clone();
+        tokio::task::spawn_blocking(move || work(&parts)).await.unwrap_or(Err(Fault::Unavailable))
     }
 }
 
 impl Store for Embedded {
     async fn handle(&self, request: Request) -> Result<Reply, Fault> {
-        let parts = self.0.clone();
-        tokio::task::spawn_blocking(move || parts.handle(request)).await.unwrap_or(Err(Fault::Unavailable))
+        match request {
+            Request::Claim => self.claim().await,
+            request => self.blocking(move |parts| parts.handle(request)).await,
+        }
     }
 }
 
 impl Parts {
     fn handle(&self, request: Request) -> Result<Reply, Fault> {
-        let Self { blobs, logs } = self;
+        let Self { blobs, logs, queues, .. } = self;
         let done = |()| Reply::Done;
         match request {
             Request::Put { object, part, blob } => blobs.put(object, part, &blob).map(done).map_err(blobs::fault),
@@ -54,17 +101,41 @@ impl Parts {
             Request::List { space, after } => blobs.list(space, after).map(Reply::Names).map_err(blobs::fault),
             Request::Append { log, position, block } => match logs.lock().append(log, position, &block) {
                 Ok(appended) => appended.then_some(Reply::Done).ok_or(Fault::Conflict),
-                Err(cause) => Err(logs::fault(cause)),
+                Err(cause) => Err(database::fault(cause)),
             },
-            Request::Read { log, from } => logs.lock().read(log, from).map_err(logs::fault),
-            Request::Trim { log, before } => logs.lock().trim(log, before).map(done).map_err(logs::fault),
+            Request::Read { log, from } => logs.lock().read(log, from).map_err(database::fault),
+            Request::Trim { log, before } => logs.lock().trim(log, before).map(done).map_err(database::fault),
+            Request::Push { queue, envelope } => self.push(queue, false, &envelope).map(|_| Reply::Done),
+            Request::Claim => Ok(Reply::Delivery(None)),
+            Request::Part { ticket, part } => {
+                queues.lock().part(ticket, part).map(Reply::Blob).map_err(database::fault)
+            }
+            Request::Acknowledge { ticket } => {
+                self.reschedule(|schedule| schedule.remove(ticket));
+                queues.lock().remove(ticket).map(done).map_err(database::fault)
+            }
+            Request::Defer { ticket, delay_ms } => {
+                let due = Instant::now() + Duration::from_millis(delay_ms).min(limits::TIMEOUT);
+                self.reschedule(|schedule| schedule.remove(ticket).map(|queue| schedule.add(queue, ticket, due)));
+                Ok(Reply::Done)
+            }
         }
+    }
+
+    fn push(&self, queue: Name, is_submission: bool, message: &Sealed) -> Result<bool, Fault> {
+        let ticket = self.queues.lock().push(queue, is_submission, message.as_bytes()).map_err(database::fault)?;
+        self.reschedule(|schedule| ticket.map(|ticket| schedule.add(queue, ticket, Instant::now())));
+        Ok(ticket.is_some())
+    }
+
+    fn reschedule<T>(&self, change: impl FnOnce(&mut Schedule) -> T) {
+        change(&mut self.schedule.lock());
+        self.rescheduled.notify_waiters();
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use cloister_crypto::{Name, Sealed};
     use cloister_wire::host::Object;
 
     use super::*;

@@ -1,56 +1,41 @@
 //! Gathers the claims of one call.
 
 use std::array::from_fn;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use cloister_crypto::{Digest, Hasher, random};
-use cloister_keeper::App;
+use cloister_crypto::{Digest, Hasher, PublicKey, random};
 use cloister_runtime::{Failure, Report};
-use cloister_wire::manifest::Version;
-use cloister_wire::receipt::{CallId, Claims, Opening, Outcome, Part, Salt, Stream, Usage};
-use cloister_wire::{Format, unix_millis};
+use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::receipt::{CallId, Claims, Opening, Outcome, Part, Salt, Stream, Trace};
+use cloister_wire::{Format, Label, unix_millis};
 use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 
 use super::Book;
-use crate::worker::release::Entry;
 
 impl Book {
     /// Begins the receipt of a call.
     pub fn draft(
         self: &Arc<Self>,
-        app: &App,
-        version: Version,
-        entry: &Entry,
+        owner: PublicKey,
+        app: (Version, &Manifest),
+        target: &Label,
         method: &Method,
         uri: &Uri,
     ) -> Arc<Draft> {
         let drawn: [u8; 48] = random();
         let (call, salt) = (CallId(from_fn(|at| drawn[at])), Salt(from_fn(|at| drawn[16 + at])));
         let path = uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
-        let unseen = Stream { bytes: 0, whole: false, commitment: Digest([0; 32]) };
-        let claims = Claims {
-            call: call.digest(),
-            app: app.name.clone(),
-            owner: app.record.owner,
-            version,
-            function: entry.name.clone(),
-            code: entry.spec.code.digest,
-            plugins: entry.spec.plugins().map(|plugin| plugin.digest).collect(),
-            earlier_calls: None,
-            method: method.as_str().into(),
-            path: salt.commit(Part::Path, Digest::of(path.as_bytes())),
-            status: 0,
-            outcome: Outcome::Completed,
-            input: unseen.clone(),
-            output: unseen,
-            usage: Usage::default(),
-            read: None,
-            wrote: None,
-            time_ms: 0,
-        };
+        let request = (method.as_str(), salt.commit(Part::Path, Digest::of(path.as_bytes())));
+        let claims = Claims::new(call, owner, app, target, request).into();
         self.pages.lock().running.insert(call);
-        Arc::new(Draft { book: self.clone(), call, opening: Opening { salt, path }, claims: claims.into() })
+        Arc::new(Draft {
+            book: self.clone(),
+            call,
+            opening: Opening { salt, path, steps: None },
+            steps: OnceLock::new(),
+            claims,
+        })
     }
 }
 
@@ -59,6 +44,7 @@ pub struct Draft {
     book: Arc<Book>,
     call: CallId,
     opening: Opening,
+    steps: OnceLock<Salt>,
     claims: Mutex<Claims>,
 }
 
@@ -93,6 +79,14 @@ impl Draft {
         [claims.read, claims.wrote] = session.positions();
     }
 
+    /// Adds what a run did, or what an earlier one did if the call is `repeated`.
+    pub fn traced(&self, trace: Trace, repeated: bool, is_owners: bool) {
+        trace.salt.filter(|_| is_owners).map(|salt| self.steps.set(salt));
+        let mut claims = self.claims.lock();
+        claims.repeated = repeated;
+        claims.absorb(trace);
+    }
+
     pub fn failed(&self, failure: Failure) {
         self.claims.lock().outcome = failure.into();
     }
@@ -110,7 +104,7 @@ impl Drop for Draft {
         if claims.outcome == Outcome::Completed && !claims.output.whole {
             claims.outcome = Outcome::Interrupted;
         }
-        claims.time_ms = unix_millis();
+        (claims.time_ms, self.opening.steps) = (unix_millis(), self.steps.take());
         self.book.issue(self.call, &claims.encode(), &self.opening);
     }
 }

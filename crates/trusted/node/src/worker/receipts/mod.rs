@@ -17,8 +17,8 @@ use cloister_crypto::{Digest, SecretKey, Signature, SigningKey, WriterId, merkle
 use cloister_keeper::Cluster;
 use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::attestation::{Attestation, Subject};
-use cloister_wire::limits;
-use cloister_wire::receipt::{Batch, CallId, Inclusion, Opening, Receipt, Salt};
+use cloister_wire::receipt::{Batch, CallId, Claims, Inclusion, Opening, Receipt, Salt};
+use cloister_wire::{Format, limits};
 pub use draft::Draft;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -43,6 +43,14 @@ impl Notary {
         let subject = Subject::Receipts { key: key.public(), node };
         let attestation = cluster.attest(subject.clone()).await?.into();
         Ok(Arc::new(Self { key, subject, attestation, held: 0.into() }))
+    }
+
+    /// A receipt in a batch of its own, for one that is stored.
+    pub fn sign_alone(&self, claims: &Claims, opening: Opening) -> Receipt {
+        let (claims, attestation) = (Bytes::from(claims.encode()), self.attestation.lock().clone());
+        let batch = Batch { root: merkle::leaf(&claims), size: 1 };
+        let inclusion = Inclusion { attestation, claims, index: 0, path: Vec::new(), opening: Some(opening) };
+        Receipt { batch, signature: batch.sign(&self.key), inclusion }
     }
 
     /// If no new evidence is to be had, the old stays.
@@ -76,6 +84,7 @@ struct Issued {
     call: CallId,
     leaf: Digest,
     salt: Salt,
+    steps: Option<Salt>,
     /// Where its claims and its path are in the text of its batch.
     places: [Range<usize>; 2],
 }
@@ -103,7 +112,7 @@ impl Book {
         Arc::new(Self { notary, pages: Mutex::default(), issued: Notify::new() })
     }
 
-    fn issue(&self, call: CallId, claims: &[u8], Opening { salt, path }: &Opening) {
+    fn issue(&self, call: CallId, claims: &[u8], Opening { salt, path, steps }: &Opening) {
         let (leaf, cost) = (merkle::leaf(claims), claims.len() + path.len() + OVERHEAD);
         let mut pages = self.pages.lock();
         pages.running.remove(&call);
@@ -114,7 +123,7 @@ impl Book {
             pages.text.extend_from_slice(part);
             pages.text.len() - part.len()..pages.text.len()
         });
-        pages.open.push(Issued { call, leaf, salt: *salt, places });
+        pages.open.push(Issued { call, leaf, salt: *salt, steps: *steps, places });
         if pages.open.len() >= limits::RECEIPT_BATCH {
             self.sign(&mut pages);
         }
@@ -189,14 +198,14 @@ impl Book {
         let mut likely = pages.signed.iter().rev().filter(|batch| batch.tags.contains(&tag(call)));
         let (SignedBatch { calls, text, tree, signature, .. }, index) =
             likely.find_map(|batch| Some((batch, batch.calls.iter().position(|issued| issued.call == call)?)))?;
-        let Issued { salt, places, .. } = calls.get(index)?;
+        let Issued { salt, steps, places, .. } = calls.get(index)?;
         let [claims, path] = places.clone().map(|place| text.slice(place));
         let inclusion = Inclusion {
             attestation: self.notary.attestation.lock().clone(),
             claims,
             index: index as u32,
             path: tree.path(index),
-            opening: Some(Opening { salt: *salt, path: String::from_utf8_lossy(&path).into() }),
+            opening: Some(Opening { salt: *salt, path: String::from_utf8_lossy(&path).into(), steps: *steps }),
         };
         Some(Some(Receipt { batch: batch_of(tree, calls), signature: *signature, inclusion }))
     }

@@ -1,0 +1,40 @@
+//! `cloister inbox`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use cloister_client::{Error, Result};
+use cloister_host::{Embedded, serve_inbox};
+use tokio::net::TcpListener;
+
+use crate::local;
+use crate::output::line;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The data folder, which `cloister up` is given later
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    /// Where to take requests, in plain HTTP. Port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8444", value_parser = local::parse_address)]
+    listen: SocketAddr,
+}
+
+pub async fn inbox(Arguments { data, listen }: Arguments) -> Result<()> {
+    if !data.is_dir() {
+        return Err(Error::file(&data, "there is no such folder").help("give the one that `cloister up` has made"));
+    }
+    let ((_folder, store), stop) = (local::open(&data)?, local::stop_signal()?);
+    line(format!("ready http://{}", serve(listen, store).await?))?;
+    stop.await;
+    Ok(())
+}
+
+/// Serves in the background, and gives the address.
+pub async fn serve(address: SocketAddr, store: Embedded) -> Result<SocketAddr> {
+    let unusable = |cause| Error::usage(format!("cannot serve the inbox at {address}: {cause}"));
+    let listener = TcpListener::bind(address).await.map_err(unusable)?;
+    let address = listener.local_addr().map_err(unusable)?;
+    tokio::spawn(serve_inbox(listener, store));
+    Ok(address)
+}

@@ -1,0 +1,127 @@
+//! What a caller does to have a call queued, and to learn what became of it.
+
+use std::str::FromStr;
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, Name, PublicKey, Sealed, random};
+use cloister_wire::api::{AppInfo, Cause};
+use cloister_wire::queue::{Answer, CallInfo, Head, Inbox, Order, RunId, Submission};
+use cloister_wire::receipt::Salt;
+use cloister_wire::{AppId, Format, Label, Signed, limits, unix_millis};
+use http::{Method, Request};
+
+use crate::connection::parse;
+use crate::{Client, Connection, Error, Result, Target, body};
+
+/// `APP.ID`: all that is needed to ask for a queued call.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    /// The app.
+    pub app: Label,
+    /// The call.
+    pub id: RunId,
+}
+
+impl FromStr for Ticket {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.trim().split_once('.').and_then(|(app, id)| app.parse().ok().zip(id.parse().ok()));
+        parts
+            .map(|(app, id)| Self { app, id })
+            .ok_or_else(|| "a call's id is APP.HEX, as `call --async` prints it".into())
+    }
+}
+
+impl std::fmt::Display for Ticket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{}.{}", self.app, self.id))
+    }
+}
+
+/// A request that is signed, and that only the app's nodes can open.
+pub struct SealedCall {
+    /// The id that it will have, unless it repeats an earlier one.
+    pub ticket: Ticket,
+    /// What a host calls the app's queue.
+    pub queue: Name,
+    /// The request.
+    pub submission: Sealed,
+}
+
+impl Client {
+    /// Seals a request to the key that the app had when a node last gave it. It needs no connection.
+    pub fn seal(&self, target: &Target, owner: Option<PublicKey>, request: Request<Bytes>) -> Result<SealedCall> {
+        let (cluster, app) = (self.cluster.lock().clone(), &target.app);
+        let help = format!("while a node is up, run `cloister calls {app}`");
+        let known = self.home.pinned(cluster.id, app)?.zip(self.home.inbox(cluster.id, app)?);
+        let known = known.filter(|(id, _)| owner.is_none_or(|owner| AppId::new(&owner, app) == *id));
+        let (id, inbox) =
+            known.ok_or_else(|| Error::failed(format!("you have no attested key of `{app}`")).help(&help))?;
+        if !cluster.is_fresh() {
+            return Err(Error::trust("your attestation of the cluster has expired").help(help));
+        }
+        let (request, body) = request.into_parts();
+        let head = Head {
+            target: target.function.clone(),
+            method: request.method.to_string(),
+            path: target.rest(),
+            headers: (&request.headers).into(),
+            body: Digest::of(&body),
+        };
+        let (window, reply_to) = (unix_millis() / 1000, self.key.opening_key().recipient());
+        let order = Order { cluster: cluster.id, app: id, window, nonce: Salt(random()), head, reply_to };
+        let submission = Submission { order: Signed::new(&order, &self.key), body }.encode();
+        let submission =
+            inbox.key.seal(id.submission_info(), &submission).ok_or_else(|| Error::trust("the app's key is no key"))?;
+        Ok(SealedCall {
+            ticket: Ticket { app: app.clone(), id: RunId::of(self.key.public(), &order) },
+            queue: inbox.queue,
+            submission,
+        })
+    }
+}
+
+impl Connection {
+    /// Checks which app has that name, as [`Connection::identify`] does, and keeps its key for [`Client::seal`].
+    pub async fn learn_inbox(&self, app: &Label, owner: Option<PublicKey>) -> Result<Inbox> {
+        let (expected, found) = (self.identify(app, owner).await?, self.get::<AppInfo>(&format!("apps/{app}")).await?);
+        if found.id != expected {
+            let detail = format!(
+                "`{app}` is not the app that you pinned: it has the id {} and the owner {}",
+                found.id, found.owner
+            );
+            return Err(Cause::WrongApp.because(detail).into());
+        }
+        let inbox = found.inbox.ok_or_else(|| Error::failed(format!("there is no app `{app}`")))?;
+        self.home.keep_inbox(self.cluster.id, app, inbox).map(|()| inbox)
+    }
+
+    /// Hands a request to the node, and returns once that has recorded it.
+    pub async fn submit(&self, call: &SealedCall) -> Result<CallInfo> {
+        let (route, body) =
+            (format!("apps/{}/calls", call.ticket.app), body::full(call.submission.as_bytes().to_vec()));
+        parse(&self.ask(Method::POST, &route, body, limits::MIB).await?)
+    }
+
+    /// A page of the user's calls, or of all if the app is theirs. It is empty only at the end.
+    pub async fn calls(&self, app: &Label, after: Option<RunId>) -> Result<Vec<CallInfo>> {
+        self.get(&format!("apps/{app}/calls{}", after.map(|id| format!("?after={id}")).unwrap_or_default())).await
+    }
+
+    /// How a call stands. With `wait`, the answer comes once it has ended, or after a while.
+    pub async fn status(&self, Ticket { app, id }: &Ticket, wait: bool) -> Result<CallInfo> {
+        self.get(&format!("apps/{app}/calls/{id}{}", if wait { "?wait" } else { "" })).await
+    }
+
+    /// The result of a call that has ended. Its receipt is not verified yet.
+    pub async fn result(&self, app: &Label, call: &CallInfo) -> Result<Answer> {
+        let (route, limit) = (format!("apps/{app}/calls/{}/result", call.id), limits::SUBMISSION + limits::RECEIPT);
+        let mut bytes = self.ask(Method::GET, &route, body::empty(), limit).await?;
+        if call.caller.is_some() {
+            let opened = self.key.opening_key().open(call.id.result_info(), &Sealed::from_store(bytes));
+            bytes = opened.map_err(|cause| Error::trust(format!("the result does not open: {cause}")))?;
+        }
+        Answer::decode(&bytes).map_err(Error::failed)
+    }
+}

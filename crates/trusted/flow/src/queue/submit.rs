@@ -1,0 +1,167 @@
+//! Accepts a call: records it, and sends the envelopes of its first steps.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cloister_crypto::{Digest, PublicKey, Recipient, Sealed, random};
+use cloister_wire::api::shared_header::IDEMPOTENCY_KEY;
+use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::manifest::Access;
+use cloister_wire::queue::{CallInfo, Head, Order, RunId, Submission};
+use cloister_wire::receipt::Salt;
+use cloister_wire::run::{Phase, Progress, Record, Totals};
+use cloister_wire::workflow::check_path;
+use cloister_wire::{Format, Label, Verified, limits, unix_millis};
+use http::Method;
+
+use super::inspect::describe;
+use super::repeat::{digest, reused, scope};
+use super::rows::{Key, Rows, fields};
+use super::{Queue, WHOLE, order};
+use crate::Stage;
+
+/// Who asks for a call.
+pub enum Asker {
+    /// A caller, with the key that its result is sealed to.
+    Caller(PublicKey, Recipient),
+    /// One of the app's triggers.
+    Trigger(Label),
+}
+
+impl Queue {
+    /// Accepts what a caller has signed and sealed, whoever brings it.
+    pub async fn submit(&self, stage: &Arc<dyn Stage>, sealed: Sealed) -> Result<CallInfo, Problem> {
+        let bad = |cause: &dyn std::fmt::Display| Cause::BadRequest.because(format!("bad submission: {cause}"));
+        let opened = self.key.open(self.address.1.submission_info(), &sealed).map_err(|cause| bad(&cause))?;
+        let Submission { order, body } = Submission::decode(&opened).map_err(|cause| bad(&cause))?;
+        drop((sealed, opened));
+        let Verified { signer, value: order, .. } = order.verify().map_err(|cause| bad(&cause))?;
+        let (id, Order { cluster, app, window, mut head, reply_to, .. }) = (RunId::of(signer, &order), order);
+        let mut headers = head.headers.parse().map_err(|cause| bad(&cause))?;
+        header::strip(&mut headers);
+        head.headers = (&headers).into();
+        if (cluster, app) != self.address {
+            return Err(Cause::Forbidden.because("the request was signed for another cluster or app"));
+        } else if head.body != Digest::of(&body) {
+            return Err(bad(&"its body is not the one that was signed"));
+        } else if window > unix_millis() / 1000 + limits::CLOCK_AHEAD {
+            return Err(bad(&"your clock is over an hour ahead of the node's"));
+        } else if reply_to.seal(id.result_info(), &[]).is_none() {
+            return Err(bad(&"nothing can be sealed to its key"));
+        }
+        let key = headers.contains_key(IDEMPOTENCY_KEY).then(|| scope("queued", Some(signer), &headers));
+        self.accept(stage, id, Asker::Caller(signer, reply_to), key, head, body).await
+    }
+
+    /// Records a call, unless one with that id or that idempotency key is known. Returns once that is durable.
+    pub async fn accept(
+        &self,
+        stage: &Arc<dyn Stage>,
+        id: RunId,
+        asker: Asker,
+        key: Option<Digest>,
+        head: Head,
+        body: Bytes,
+    ) -> Result<CallInfo, Problem> {
+        let rows = self.rows();
+        let known = self.known(&rows, id, key, &head).await;
+        if let Some(known) = rows.settle().await.and(known)? {
+            return Ok(known);
+        }
+        admit(&**stage, id, &asker, &head, body.len(), &rows.totals().await?)?;
+        let under_way = || Cause::Unavailable.because("the same request is being recorded");
+        let occupied = self.occupy(id, WHOLE).ok_or_else(under_way)?;
+        let (size, input) = (body.len(), self.pack(id, body).await?);
+
+        // Asked again with the turn, which a change of the app's version takes too.
+        let (edit, stage) = (self.edit().await, &stage.at(None)?);
+        if let Some(known) = self.known(&edit, id, key, &head).await? {
+            return edit.commit().await.map(|()| known);
+        }
+        admit(&**stage, id, &asker, &head, size, &edit.totals().await?)?;
+        let (version, manifest) = stage.current();
+        let workflow = manifest.plan(&head.target).ok_or_else(|| unknown(&head.target))?;
+        let progress = |name| Progress { name, attempts: 0, trail: None, phase: Phase::Waiting };
+        let steps = workflow.steps.iter().map(|step| progress(step.name.clone())).collect();
+        let (caller, trigger) = match asker {
+            Asker::Caller(caller, reply_to) => (Some((caller, reply_to)), None),
+            Asker::Trigger(name) => (None, Some(name)),
+        };
+        let (input, salt, accepted_ms) = (edit.keep(id, input).await?, Salt(random()), unix_millis());
+        let mut record =
+            Record { version, caller, trigger, key, head, input, salt, accepted_ms, steps, error: None, result: None };
+        let owed = order::advance(id, &mut record, &workflow);
+        edit.count(|totals| *totals.open.entry(version).or_default() += 1).await?;
+        if let Some((caller, _)) = caller {
+            edit.mark(Key::Caller(caller, Some(id))).await?;
+        }
+        if let Some(key) = key {
+            edit.write(Key::Repeat(key), Some(id.0.to_vec().into())).await?;
+        }
+        edit.save(id, &record, &owed).await?;
+        edit.commit().await?;
+        drop(occupied);
+        // The call is accepted. What cannot be sent now stays owed.
+        let _ = self.send(stage, id, &record, &owed).await;
+        Ok(describe(id, &record))
+    }
+
+    async fn known(
+        &self,
+        rows: &Rows,
+        id: RunId,
+        key: Option<Digest>,
+        head: &Head,
+    ) -> Result<Option<CallInfo>, Problem> {
+        let earlier = if let Some(key) = key { rows.bytes(Key::Repeat(key)).await? } else { None };
+        let id = earlier.map_or(Ok(id), |id| fields(&id).map(|([], id)| RunId(id)))?;
+        match rows.record(id).await? {
+            // An event is known by its source and id alone.
+            Some(record) if record.caller.is_some() && digest(&record.head) != digest(head) => Err(reused()),
+            record => Ok(record.map(|record| describe(id, &record))),
+        }
+    }
+}
+
+fn unknown(target: &Label) -> Problem {
+    Cause::NotFound.because(format!("the app has no function or workflow `{target}`"))
+}
+
+fn admit(
+    stage: &dyn Stage,
+    id: RunId,
+    asker: &Asker,
+    head: &Head,
+    bytes: usize,
+    totals: &Totals,
+) -> Result<(), Problem> {
+    let ((_, manifest), owner) = (stage.current(), stage.owner());
+    if let Asker::Caller(caller, _) = asker {
+        if manifest.access == Access::Owner && *caller != owner {
+            return Err(
+                Cause::Forbidden.because(format!("only the owner, {owner}, may do this, and your key is {caller}"))
+            );
+        }
+        manifest.check_reachable(&head.target)?;
+    }
+    manifest.plan(&head.target).ok_or_else(|| unknown(&head.target))?;
+    check_path(&head.path).map_err(|cause| Cause::BadRequest.because(cause))?;
+    head.method.parse::<Method>().map_err(|cause| Cause::BadRequest.because(cause))?;
+    let (size, full) =
+        (limits::size, |limit| Err(Cause::OverLimit.because(format!("the app's queue is at its limit of {limit}"))));
+    if head.encode().len() as u64 > limits::HEADERS {
+        Err(Cause::TooLarge.because(format!("the path and headers are over the limit of {}", size(limits::HEADERS))))
+    } else if bytes as u64 > limits::QUEUED_BODY {
+        Err(Cause::TooLarge
+            .because(format!("the body is over the limit of {} for a queued call", size(limits::QUEUED_BODY))))
+    } else if id.window() < totals.floor {
+        Err(Cause::Forbidden
+            .because("the request's window is closed: it is older than the app's `keep`, or your clock is behind"))
+    } else if totals.open.values().sum::<u32>() >= manifest.queue.limit {
+        full(format!("{} calls", manifest.queue.limit))
+    } else if totals.bytes >= limits::QUEUE_BYTES {
+        full(format!("{} of requests and results", size(limits::QUEUE_BYTES)))
+    } else {
+        Ok(())
+    }
+}

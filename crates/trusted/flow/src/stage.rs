@@ -1,0 +1,45 @@
+//! What a run needs of its worker.
+
+use std::sync::Arc;
+
+use cloister_crypto::PublicKey;
+use cloister_runtime::{Function, Share};
+use cloister_state::Store;
+use cloister_wire::Label;
+use cloister_wire::api::Problem;
+use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::receipt::{Claims, Opening, Receipt};
+use futures::future::BoxFuture;
+
+/// A right to run, which ends when this is dropped.
+pub type Seat = Box<dyn Send + Sync>;
+
+/// One version of an app, on this worker.
+pub trait Stage: Send + Sync {
+    /// The version, and its manifest.
+    fn current(&self) -> (Version, &Manifest);
+
+    /// The app's owner.
+    fn owner(&self) -> PublicKey;
+
+    /// The app's state.
+    fn state(&self) -> &Store;
+
+    /// The app's share of the node.
+    fn share(&self) -> &Arc<Share>;
+
+    /// The same app as it is now: at that version, or else at its current one.
+    fn at(&self, version: Option<Version>) -> Result<Arc<dyn Stage>, Problem>;
+
+    /// Waits for room for a run that has so many sandboxes at once.
+    fn admit(&self, sandboxes: usize) -> BoxFuture<'_, Result<Seat, Problem>>;
+
+    /// Readies one call within such a run.
+    fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<(Arc<Function>, Seat), Problem>>;
+
+    /// Adds a line to the app's log.
+    fn log(&self, target: &str, text: &str);
+
+    /// Makes a receipt.
+    fn sign(&self, claims: &Claims, opening: Opening) -> Receipt;
+}

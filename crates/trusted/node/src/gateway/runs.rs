@@ -1,0 +1,46 @@
+//! A direct call that is more than one sandbox: a workflow, a function that calls others, or one that counts once.
+
+use std::sync::Arc;
+
+use cloister_crypto::{PublicKey, random};
+use cloister_flow::{Held, Run};
+use cloister_runtime::Failure;
+use cloister_wire::api::shared_header::IDEMPOTENCY_KEY;
+use cloister_wire::api::{Cause, Problem};
+use cloister_wire::receipt::Salt;
+use cloister_wire::{Label, limits};
+use http::{Request, Response};
+use http_body_util::BodyExt;
+
+use super::bodies::{Reply, Upload};
+use super::connection::Connection;
+use crate::worker::{Draft, Release};
+
+pub async fn answer(
+    connection: &Arc<Connection>,
+    release: &Arc<Release>,
+    (caller, target): (Option<PublicKey>, Label),
+    request: Request<Upload>,
+    draft: Option<Arc<Draft>>,
+) -> Result<Response<Reply>, Problem> {
+    let (stage, is_owners) = (connection.gateway.worker.stage(release)?, caller == Some(release.app.record.owner));
+    let (request, salt) =
+        (request.map(|body| body.map_err(|_| Failure::Interrupted)), draft.as_ref().map(|_| Salt(random())));
+    let note = move |trace, repeated| {
+        if let Some(draft) = draft {
+            draft.traced(trace, repeated, is_owners);
+        }
+    };
+    if !request.headers().contains_key(IDEMPOTENCY_KEY) {
+        let (run, request) = (Arc::new(Run::new(stage, target, salt)), request.map(BodyExt::boxed_unsync));
+        return Ok(run.answer(request, connection.busy(), move |trace| note(trace, false)).await?.map(Reply::from));
+    }
+    let ((head, body), mut trace) = (request.into_parts(), None);
+    let body = tokio::time::timeout(limits::UPLOAD_TIME, Held::read(body, limits::QUEUED_BODY, stage.share())).await;
+    let request = Request::from_parts(head, body.map_err(|_| Cause::BadRequest.because("the upload took too long"))??);
+    let answer = release.tenant.queue.call_once(&stage, (caller, &target), request, &mut trace).await;
+    if let Some((trace, repeated)) = trace {
+        note(trace, repeated);
+    }
+    Ok(answer?.map(|body| body.boxed_unsync().into()))
+}

@@ -1,0 +1,71 @@
+//! A release as workflows and queued calls see it.
+
+use std::sync::Arc;
+
+use cloister_crypto::PublicKey;
+use cloister_flow::{Seat, Stage};
+use cloister_runtime::{Function, LogSink, Share};
+use cloister_state::Store;
+use cloister_wire::Label;
+use cloister_wire::api::{Cause, Problem};
+use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::receipt::{Claims, Opening, Receipt};
+use futures::future::BoxFuture;
+
+use super::{Release, Worker};
+
+struct Staged(Arc<Worker>, Arc<Release>);
+
+impl Worker {
+    pub fn stage(self: &Arc<Self>, release: &Arc<Release>) -> Result<Arc<dyn Stage>, Problem> {
+        let none = || Cause::NotFound.because(format!("app `{}` has no version", release.app.name));
+        release.current().map(|_| Arc::new(Staged(self.clone(), release.clone())) as _).ok_or_else(none)
+    }
+}
+
+impl Stage for Staged {
+    fn current(&self) -> (Version, &Manifest) {
+        self.1.current().expect("only a release with a version is staged")
+    }
+
+    fn owner(&self) -> PublicKey {
+        self.1.app.record.owner
+    }
+
+    fn state(&self) -> &Store {
+        &self.1.tenant.state
+    }
+
+    fn share(&self) -> &Arc<Share> {
+        &self.1.tenant.share
+    }
+
+    fn at(&self, version: Option<Version>) -> Result<Arc<dyn Stage>, Problem> {
+        let Self(worker, old) = self;
+        let now = worker.keeper.app(old.app.name.as_str()).and_then(|app| worker.release(&app));
+        let now = now.filter(|now| Arc::ptr_eq(&now.tenant, &old.tenant));
+        let wanted = now.and_then(|now| version.map_or(Some(now.clone()), |version| now.at(version)));
+        worker.stage(&wanted.ok_or_else(|| Cause::NotFound.because("the app, or that version of it, is gone"))?)
+    }
+
+    fn admit(&self, sandboxes: usize) -> BoxFuture<'_, Result<Seat, Problem>> {
+        Box::pin(async move { Ok(Box::new(self.0.seat(&self.1, sandboxes).await?) as Seat) })
+    }
+
+    fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<(Arc<Function>, Seat), Problem>> {
+        let Self(worker, release) = self;
+        Box::pin(async move {
+            let entry = release.function(function.as_str())?;
+            let place = Box::new(worker.enter(entry).await?);
+            Ok((worker.load(release, entry).await?, place as Seat))
+        })
+    }
+
+    fn log(&self, target: &str, text: &str) {
+        self.1.tenant.log.line(target, "node", text);
+    }
+
+    fn sign(&self, claims: &Claims, opening: Opening) -> Receipt {
+        self.0.notary.sign_alone(claims, opening)
+    }
+}
