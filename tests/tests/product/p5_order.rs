@@ -4,7 +4,7 @@ use bytes::Bytes;
 use cloister_client::Client;
 use cloister_tests::hostile::Hostile;
 use cloister_tests::{App, User, assert_has, eventually, holds, noise};
-use cloister_wire::host::{Delivery, Reply, Request};
+use cloister_wire::host::{Delivery, Fault, Reply, Request};
 
 const CHAIN: &str = "[workflow.chain]\nsteps = ['a', 'b', 'c']\n";
 /// Each step counts its commits and its attempts, and answers as no other run of it does.
@@ -106,15 +106,36 @@ fn an_envelope_for_two_workers_at_once_runs_on_one() {
 #[test]
 fn a_worker_whose_claim_was_taken_over_commits_nothing() {
     let (host, owner) = hostile("");
-    let (id, only) = (owner.queue("app/a?sleep=3000,add=commits", ""), host.last_envelope());
+    let (id, only) = (owner.queue("app/a?add=commits,note=attempts,await=go", ""), host.last_envelope());
     let first = host.post(&only);
-    eventually("the step began", || host.counters().running == 1);
-    // A node that starts later takes the first for dead.
+    eventually("the step began", || owner.value("loose", "attempts") == "1");
+    // A node that starts later takes the first for dead. The first has not heard of it, and goes on.
     let twin = host.twin();
     let second = twin.post(&only);
-    assert_eq!((first(), second(), twin.counters().calls), (false, true, 1));
-    assert!(host.post(&only)());
-    assert_eq!((owner.ok(&["result", &id]), owner.value("default", "commits")), (" 1".into(), "1".into()));
+    host.network.lead_to(twin.address());
+    eventually("it began again", || owner.value("loose", "attempts") == "2");
+    owner.ok(&["kv", "set", "app", "go", "1", "--bucket", "loose"]);
+    assert!(second());
+    // This makes the first worker read on, and so lets its step end.
+    host.network.lead_to(host.address());
+    assert_eq!(owner.ok(&["result", &id]), " 1");
+    assert!(!first() && host.post(&only)());
+    assert_eq!(owner.value("default", "commits"), "1");
+}
+
+#[test]
+fn an_envelope_that_the_host_did_not_take_is_sent_again() {
+    let (mut host, owner) = hostile("");
+    let (id, a) = (owner.queue(CALL, ""), host.last_envelope());
+    host.refuse(|request| matches!(request, Request::Push { .. }).then_some(Fault::Unavailable));
+    assert!(!host.post(&a)());
+    let lost = host.last_envelope();
+    host.stop();
+    host.refuse(|_| None);
+    host.start().unwrap();
+    let b = step(&host, &a);
+    assert_ne!(b, lost);
+    completes(&host, &owner, &id, b, 2);
 }
 
 #[test]
@@ -124,6 +145,7 @@ fn an_envelope_of_another_run_caller_version_or_app_is_refused() {
     stranger.calls();
     let ((request, id), clone) = (submission(&owner, CALL), fork(&mut host));
     let own = step(&host, &request);
+    // A call's id is a hash of its caller's order, so another caller's envelope is of another call.
     for user in [&owner, &stranger] {
         refused(&host, &owner, &step(&clone, &submission(user, CALL).0), "there is no such call");
     }

@@ -91,6 +91,20 @@ fn calls_that_contend_for_one_key_each_count_once_through_crashes() {
 }
 
 #[test]
+fn a_lock_holds_between_queued_and_direct_calls() {
+    let up = Up::start(&[]);
+    up.owner.deploy(&App::with_buckets(""));
+    let (caller, script) = (up.owner.connect(), ["lock n 60000; slow-add n; unlock"; 2].join(";"));
+    let ids: Vec<_> = std::thread::scope(|scope| {
+        let queued = scope.spawn(|| (0..20).map(|_| up.owner.queue("app/main/2", &script)).collect());
+        (0..100).for_each(|_| drop(caller.script(&script)));
+        queued.join().unwrap()
+    });
+    ids.iter().for_each(|id| assert_eq!(up.owner.ok(&["result", id, "--wait"]), "true; ok; ok; true; ok; ok"));
+    assert_eq!(up.owner.value("default", "n"), "240");
+}
+
+#[test]
 fn a_step_sees_its_own_writes_and_nobody_else_does_until_it_ends() {
     let up = deployed("");
     up.owner.ok(&["call", "app/a?add=m"]);

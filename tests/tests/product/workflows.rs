@@ -13,9 +13,14 @@ fn deployed(rest: &str) -> Up {
 #[track_caller]
 fn both_ways(user: &User, target: &str, data: &str) -> String {
     let direct = user.ok(&["call", target, "--data", data, "--receipt", "direct"]);
+    forget(user, &["x", "y"]);
     assert_eq!(user.ok(&["result", &user.queue(target, data), "--wait", "--receipt", "queued"]), direct);
     assert_eq!(names(user, "direct"), names(user, "queued"));
     direct
+}
+
+fn forget(owner: &User, notes: &[&str]) {
+    notes.iter().for_each(|key| drop(owner.ok(&["kv", "delete", "app", key, "--bucket", "loose"])));
 }
 
 fn names(user: &User, receipt: &str) -> Vec<String> {
@@ -67,6 +72,7 @@ fn branches_run_side_by_side_and_a_join_gets_each_answer() {
          join = { function = 'a', after = ['c', 'b'], path = '/there?describe' }",
     );
     let direct = up.owner.ok(&["call", "app/w", "--data", "in", "--receipt", "r"]);
+    forget(&up.owner, &["b", "c"]);
     for joined in [direct, up.owner.ok(&["result", &up.owner.queue("app/w", "in"), "--wait"])] {
         let boundary = &joined[2..50];
         let part = |name, kind| {
@@ -137,9 +143,11 @@ fn a_step_that_fails_is_named_and_ends_its_siblings_and_its_run() {
             serde_json::from_str(&up.owner.connect().get(&format!("/{target}")).expect(status)).unwrap();
         assert_eq!((&problem["detail"], &problem["step"]), (&cause.into(), &"c".into()));
         assert_eq!(up.server.metric("cloister_calls_running"), 0);
+        forget(&up.owner, &["began"]);
         assert_has!(up.owner.fails(1, &["result", &up.owner.queue(&target, ""), "--wait", "--receipt", "r"]), cause);
         assert_has!(up.owner.ok(&["verify", "receipt", "r", "--allow-sim"]), "the function failed");
         eventually("the sibling ended", || up.server.metric("cloister_calls_running") == 0);
+        forget(&up.owner, &["began"]);
     }
     assert_eq!(up.owner.value("default", "last"), "");
     assert!(!up.owner.ok(&["logs", "app"]).contains("ran past its limit"));
@@ -159,7 +167,21 @@ fn a_stream_that_breaks_is_never_taken_for_whole_and_one_that_is_ignored_still_e
     assert_eq!(caller.get("/app/held/produce?3").expect(200), "3145728 1");
     assert!(caller.get("/app/through/trap-late").body.is_none());
     assert_eq!(caller.get("/app/deaf/produce?8").expect(200), "a");
-    assert_has!(caller.get("/app/deaf/trap-late").expect(500), "step `probe`");
+    // The last step's answer may have begun by then.
+    let ignored = caller.get("/app/deaf/trap-late");
+    assert!(ignored.body.is_none() || ignored.expect(500).contains("step `probe`"));
+}
+
+#[test]
+fn an_answer_with_no_body_waits_for_the_whole_run_and_a_function_does_not_block_itself() {
+    let up = deployed(
+        "max_concurrent = 1
+         [workflow]
+         twice.steps = ['c', 'c']
+         side = { output = 'a', step = { a.path = '/?pad=1000000,status=204', b.path = '/?sleep=300,trap' } }",
+    );
+    assert_eq!(up.owner.ok(&["call", "app/twice?pad=1000000"]).len(), 2_000_000);
+    assert_has!(up.owner.connect().get("/app/side").expect(500), "step `b`");
 }
 
 #[test]

@@ -55,6 +55,8 @@ pub struct Record {
     pub trigger: Option<Label>,
     /// Its idempotency key, hashed with whose it is.
     pub key: Option<Digest>,
+    /// The last window in which it was asked for, or repeated under that key.
+    pub window: u64,
     /// Its request.
     pub head: Head,
     /// That request's body.

@@ -11,7 +11,7 @@ use cloister_wire::{Label, limits};
 use futures::future::{join, join_all};
 use futures::{StreamExt, stream};
 use http::header::CONTENT_LENGTH;
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::sync::oneshot::{self, Receiver, Sender};
@@ -27,7 +27,7 @@ type Given = (Message, Option<String>);
 #[derive(Default)]
 struct Outlets {
     senders: Vec<Sender<Given>>,
-    /// Whether any of them waits for another step too, or for a choice.
+    /// Whether any of them waits for another step too, for a choice, or for a function that is in use.
     must_hold: bool,
 }
 
@@ -71,6 +71,7 @@ impl Run {
         let workflow = self.stage.current().1.plan(&self.target).ok_or_else(unknown)?.into_owned();
         let seat = self.stage.admit(sandboxes(&workflow.steps)).await?;
         let ((head, answer), (end, ended), run) = (oneshot::channel(), oneshot::channel(), self.clone());
+        let is_head = request.method() == Method::HEAD;
         let left = self.cancel.clone().drop_guard();
         tokio::spawn(async move {
             run.graph(&workflow, request, head).await;
@@ -88,6 +89,12 @@ impl Run {
         if answer.body().size_hint().exact().is_some() {
             return ended.await.map(|()| answer);
         }
+        // One with no body has no other way to tell of a failure.
+        if is_head || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&answer.status()) {
+            while let Some(Ok(_)) = answer.body_mut().frame().await {}
+            let answer = answer.map(|_| Held::default().boxed_unsync());
+            return ended.await.map(|()| answer);
+        }
         left.disarm();
         // With a length, the answer would look whole before the run is.
         answer.headers_mut().remove(CONTENT_LENGTH);
@@ -103,9 +110,13 @@ impl Run {
         // The request has no name.
         let mut outlets: BTreeMap<Option<&Label>, Outlets> = BTreeMap::new();
         let mut inlets = Vec::new();
+        let may_block_itself = |step: &Step| {
+            self.stage.current().1.functions.get(&step.function).is_some_and(|spec| spec.max_concurrent.is_some())
+                && workflow.steps.iter().any(|other| other.function == step.function && other.name != step.name)
+        };
         for step in &workflow.steps {
             let sources = step.after.is_empty().then_some(None).into_iter().chain(step.needs().map(Some));
-            let must_hold = step.after.len() > 1 || !step.when.is_empty();
+            let must_hold = step.after.len() > 1 || !step.when.is_empty() || may_block_itself(step);
             inlets.push(Vec::from_iter(sources.map(|name| (name, outlets.entry(name).or_default().open(must_hold)))));
         }
         let several = workflow.output.len() > 1;

@@ -34,6 +34,9 @@ pub trait Stage: Send + Sync {
     /// Waits for room for a run that has so many sandboxes at once.
     fn admit(&self, sandboxes: usize) -> BoxFuture<'_, Result<Seat, Problem>>;
 
+    /// Brings a function into memory.
+    fn load<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<Arc<Function>, Problem>>;
+
     /// Readies one call within such a run.
     fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<(Arc<Function>, Seat), Problem>>;
 

@@ -114,7 +114,8 @@ impl Run {
         mut request: Request<Flow>,
         is_last: bool,
     ) -> Result<Message, Problem> {
-        if let Some(once) = self.once.as_ref().filter(|_| !request.headers().contains_key(IDEMPOTENCY_KEY)) {
+        // In place of the caller's own, which another caller may have chosen too.
+        if let Some(once) = &self.once {
             let parts = [&once.id.0[..], step.name.as_str().as_bytes(), &item.unwrap_or(0).to_be_bytes()];
             let key = HeaderValue::try_from(Digest::labelled("cloister step", &parts).to_string());
             request.headers_mut().extend(key.map(|key| (IDEMPOTENCY_KEY, key)));

@@ -20,6 +20,7 @@ impl Queue {
     /// Does what a crash or a failure has left owed, for one call or for all.
     pub(super) async fn pay(&self, stage: &Arc<dyn Stage>, only: Option<RunId>) -> Result<(), Problem> {
         let (rows, from) = (self.rows(), Key::Owed(only.map(|id| (id, 0))).bytes());
+        let mut paid = Ok(());
         for key in rows.keys(Key::Owed(None), from, limits::SCAN).await? {
             let (id, step) = fields(&key).map(|(id, step)| (RunId(id), u32::from_be_bytes(step)))?;
             if only.is_some_and(|only| only != id) {
@@ -27,12 +28,13 @@ impl Queue {
             }
             let record = rows.record(id).await?;
             rows.settle().await?;
-            match record {
-                Some(record) => self.send(stage, id, &record, &[step]).await?,
-                None => self.strike_off(id, &[step]).await?,
-            }
+            // One call that is stuck must not hold up the others.
+            paid = paid.and(match record {
+                Some(record) => self.send(stage, id, &record, &[step]).await,
+                None => self.strike_off(id, &[step]).await,
+            });
         }
-        Ok(())
+        paid
     }
 
     pub(super) async fn send(
@@ -83,7 +85,7 @@ impl Queue {
         let edit = self.edit().await;
         let Some(mut record) = edit.record(id).await?.filter(|record| record.result.is_none()) else { return Ok(()) };
         // Forgetting a call closes its window, which must be over by then.
-        let until = unix_millis().max(1000 * id.window()) + 1000 * stage.current().1.queue.keep;
+        let until = unix_millis().max(1000 * record.window) + 1000 * stage.current().1.queue.keep;
         record.result = Some((edit.keep(id, result).await?, until));
         edit.count(|totals| {
             totals.open.entry(record.version).and_modify(|open| *open = open.saturating_sub(1));

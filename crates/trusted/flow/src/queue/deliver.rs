@@ -69,8 +69,11 @@ impl Queue {
         let Some(envelope) = self.mailbox.open(sealed) else {
             return Verdict::refused("an envelope: it was altered, or is another app's");
         };
-        let _place = self.deliveries.acquire().await;
-        let Some(occupied) = self.occupy(envelope.run, envelope.step) else { return Verdict::later() };
+        // Waiting here would hold one of the node's places for messages, which other apps need.
+        let (Some(occupied), Ok(_place)) = (self.occupy(envelope.run, envelope.step), self.deliveries.try_acquire())
+        else {
+            return Verdict::later();
+        };
         match self.carry_out(stage, &envelope, &occupied.cancel).await {
             Ok(verdict) | Err(Stop::Verdict(verdict)) => verdict,
             Err(Stop::Problem(problem)) => {
@@ -86,14 +89,16 @@ impl Queue {
         envelope: &Envelope,
         cancel: &CancellationToken,
     ) -> Result<Verdict, Stop> {
+        let is_free = |record: &Record| matches!(record.steps[envelope.step as usize].phase, Phase::Due(_));
         let record = match self.look(envelope).await {
-            Err(Stop::Verdict(_)) => {
+            Ok(record) if is_free(&record) => record,
+            Err(Stop::Problem(problem)) => return Err(problem.into()),
+            _ => {
                 // This worker may be behind, and whoever finished the step may have stopped before sending the next.
                 self.store.refresh().await.map_err(Problem::from)?;
                 self.pay(stage, Some(envelope.run)).await?;
                 self.look(envelope).await?
             }
-            record => record?,
         };
         let stage = &stage.at(Some(record.version))?;
         let (manifest, gone) = (stage.current().1, || Cause::Other.because("its version lacks the step"));
@@ -103,6 +108,8 @@ impl Queue {
         order::check_time(&record.steps[envelope.step as usize].phase, self.node, spec.timeout_ms, unix_millis())?;
 
         // What the host or the node can spoil comes first, so that it costs the step no attempt.
+        drop(self.contended.lock().await);
+        let _loaded = stage.load(&step.function).await?;
         let inputs = self.inputs(&**stage, envelope.run, &record, step).await?;
         let _seat = stage.admit(sandboxes(std::slice::from_ref(step))).await?;
         let (claim, retries) =
@@ -174,7 +181,6 @@ impl Queue {
         trace: &mut Trace,
     ) -> Result<(Record, Vec<u32>), Problem> {
         let (Task { stage, envelope, workflow, step, .. }, mut _alone) = (task, None);
-        drop(self.contended.lock().await);
         for conflicts in 0..=limits::CONFLICTS {
             if conflicts == 1 {
                 _alone = Some(self.contended.lock().await);
@@ -194,7 +200,12 @@ impl Queue {
             let answer = answer.await.map_err(|problem| run.fail(&step.name, problem, Outcome::Failed));
             let completed;
             (*trace, completed) = run.end().await;
-            if let Some(finished) = self.finish(task, session, completed.and(answer)?, trace).await? {
+            let answer = match completed.and(answer) {
+                // A refusal is final, so it must not rest on reads that never held together.
+                Err(Problem { cause: Cause::StepRefused, .. }) if !session.abandon().await? => continue,
+                answer => answer?,
+            };
+            if let Some(finished) = self.finish(task, session, answer, trace).await? {
                 return Ok(finished);
             }
         }
@@ -222,7 +233,10 @@ impl Queue {
         record.steps[*step as usize].phase = Phase::Finished { answer, trace, choice, link };
         let owed = order::advance(*id, &mut record, task.workflow);
         edit.save(*id, &record, &owed).await?;
-        Ok(edit.try_commit().await?.then_some((record, owed)))
+        if edit.try_commit().await? {
+            return Ok(Some((record, owed)));
+        }
+        self.take_back(*id, [answer, trace]).await.map(|()| None)
     }
 
     /// Has the step tried again later, or ends the call.

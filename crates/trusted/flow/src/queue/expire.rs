@@ -49,7 +49,7 @@ impl Queue {
             return edit.commit().await;
         }
         if let Some(record) = record {
-            edit.count(|totals| totals.floor = totals.floor.max(id.window() + 1)).await?;
+            edit.count(|totals| totals.floor = totals.floor.max(record.window + 1)).await?;
             let caller = record.caller.map(|(caller, _)| Key::Caller(caller, Some(id)));
             for key in [Some(Key::Record(Some(id))), caller, record.key.map(Key::Repeat)].into_iter().flatten() {
                 edit.delete(key).await?;

@@ -63,6 +63,14 @@ impl Queue {
         Ok(answer)
     }
 
+    /// Drops parcels whose commit did not go through. Those in rows have gone with it.
+    pub(super) async fn take_back(&self, id: RunId, parcels: [Parcel; 2]) -> Result<(), Problem> {
+        if parcels.iter().all(|parcel| parcel.size <= IN_ROW) {
+            return Ok(());
+        }
+        self.discard(id, |parcel| parcels.contains(&parcel)).await
+    }
+
     /// Drops those of a call's parcels that are `unwanted`.
     pub(super) async fn discard(&self, id: RunId, unwanted: impl Fn(Parcel) -> bool) -> Result<(), Problem> {
         let (rows, mut from) = (self.rows(), Bytes::new());

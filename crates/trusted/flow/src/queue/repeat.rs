@@ -106,6 +106,7 @@ impl Queue {
                 [trace.read, trace.wrote] = session.positions();
                 return Ok(answer);
             }
+            self.take_back(id, [kept.answer, kept.trace]).await?;
         }
         Err(Cause::Unavailable.because("other calls kept changing what this one read; nothing of it has taken effect"))
     }

@@ -16,7 +16,7 @@ use http::Method;
 
 use super::inspect::describe;
 use super::repeat::{digest, reused, scope};
-use super::rows::{Key, Rows, fields};
+use super::rows::{Edit, Key, fields};
 use super::{Queue, WHOLE, order};
 use crate::Stage;
 
@@ -35,6 +35,10 @@ impl Queue {
         let opened = self.key.open(self.address.1.submission_info(), &sealed).map_err(|cause| bad(&cause))?;
         let Submission { order, body } = Submission::decode(&opened).map_err(|cause| bad(&cause))?;
         drop((sealed, opened));
+        // Headers take many times their bytes once they are read.
+        if order.encode().len() as u64 > 2 * limits::HEADERS {
+            return Err(long_head());
+        }
         let Verified { signer, value: order, .. } = order.verify().map_err(|cause| bad(&cause))?;
         let (id, Order { cluster, app, window, mut head, reply_to, .. }) = (RunId::of(signer, &order), order);
         let mut headers = head.headers.parse().map_err(|cause| bad(&cause))?;
@@ -63,19 +67,20 @@ impl Queue {
         head: Head,
         body: Bytes,
     ) -> Result<CallInfo, Problem> {
-        let rows = self.rows();
-        let known = self.known(&rows, id, key, &head).await;
-        if let Some(known) = rows.settle().await.and(known)? {
-            return Ok(known);
+        let edit = self.edit().await;
+        if let Some(known) = edit.known(id, key, &head).await? {
+            return edit.commit().await.map(|()| known);
         }
-        admit(&**stage, id, &asker, &head, body.len(), &rows.totals().await?)?;
+        let totals = edit.totals().await?;
+        drop(edit);
+        admit(&**stage, id, &asker, &head, body.len(), &totals)?;
         let under_way = || Cause::Unavailable.because("the same request is being recorded");
         let occupied = self.occupy(id, WHOLE).ok_or_else(under_way)?;
         let (size, input) = (body.len(), self.pack(id, body).await?);
 
         // Asked again with the turn, which a change of the app's version takes too.
         let (edit, stage) = (self.edit().await, &stage.at(None)?);
-        if let Some(known) = self.known(&edit, id, key, &head).await? {
+        if let Some(known) = edit.known(id, key, &head).await? {
             return edit.commit().await.map(|()| known);
         }
         admit(&**stage, id, &asker, &head, size, &edit.totals().await?)?;
@@ -88,8 +93,20 @@ impl Queue {
             Asker::Trigger(name) => (None, Some(name)),
         };
         let (input, salt, accepted_ms) = (edit.keep(id, input).await?, Salt(random()), unix_millis());
-        let mut record =
-            Record { version, caller, trigger, key, head, input, salt, accepted_ms, steps, error: None, result: None };
+        let mut record = Record {
+            version,
+            caller,
+            trigger,
+            key,
+            window: id.window(),
+            head,
+            input,
+            salt,
+            accepted_ms,
+            steps,
+            error: None,
+            result: None,
+        };
         let owed = order::advance(id, &mut record, &workflow);
         edit.count(|totals| *totals.open.entry(version).or_default() += 1).await?;
         if let Some((caller, _)) = caller {
@@ -106,21 +123,35 @@ impl Queue {
         Ok(describe(id, &record))
     }
 
-    async fn known(
-        &self,
-        rows: &Rows,
-        id: RunId,
-        key: Option<Digest>,
-        head: &Head,
-    ) -> Result<Option<CallInfo>, Problem> {
-        let earlier = if let Some(key) = key { rows.bytes(Key::Repeat(key)).await? } else { None };
-        let id = earlier.map_or(Ok(id), |id| fields(&id).map(|([], id)| RunId(id)))?;
-        match rows.record(id).await? {
-            // An event is known by its source and id alone.
-            Some(record) if record.caller.is_some() && digest(&record.head) != digest(head) => Err(reused()),
-            record => Ok(record.map(|record| describe(id, &record))),
-        }
+    /// Checks that the queue could take a call, before anything is spent on one.
+    pub async fn check_room(&self, stage: &dyn Stage) -> Result<(), Problem> {
+        check_room(stage, &self.rows().totals().await?)
     }
+}
+
+impl Edit<'_> {
+    async fn known(&self, asked: RunId, key: Option<Digest>, head: &Head) -> Result<Option<CallInfo>, Problem> {
+        let earlier = if let Some(key) = key { self.bytes(Key::Repeat(key)).await? } else { None };
+        let id = earlier.map_or(Ok(asked), |id| fields(&id).map(|([], id)| RunId(id)))?;
+        let Some(mut record) = self.record(id).await? else { return Ok(None) };
+        // An event is known by its source and id alone, and no host can replay it.
+        if record.caller.is_some() && digest(&record.head) != digest(head) {
+            return Err(reused());
+        } else if record.caller.is_some() && asked.window() > record.window {
+            // Once the call is forgotten, this repeat of it must be refused too.
+            record.window = asked.window();
+            if let Some((_, until)) = &mut record.result {
+                *until = (*until).max(1000 * (asked.window() + 1));
+                self.mark(Key::Expiry(Some((*until, id)))).await?;
+            }
+            self.save(id, &record, &[]).await?;
+        }
+        Ok(Some(describe(id, &record)))
+    }
+}
+
+fn long_head() -> Problem {
+    Cause::TooLarge.because(format!("the path and headers are over the limit of {}", limits::size(limits::HEADERS)))
 }
 
 fn unknown(target: &Label) -> Problem {
@@ -147,21 +178,26 @@ fn admit(
     manifest.plan(&head.target).ok_or_else(|| unknown(&head.target))?;
     check_path(&head.path).map_err(|cause| Cause::BadRequest.because(cause))?;
     head.method.parse::<Method>().map_err(|cause| Cause::BadRequest.because(cause))?;
-    let (size, full) =
-        (limits::size, |limit| Err(Cause::OverLimit.because(format!("the app's queue is at its limit of {limit}"))));
     if head.encode().len() as u64 > limits::HEADERS {
-        Err(Cause::TooLarge.because(format!("the path and headers are over the limit of {}", size(limits::HEADERS))))
+        Err(long_head())
     } else if bytes as u64 > limits::QUEUED_BODY {
-        Err(Cause::TooLarge
-            .because(format!("the body is over the limit of {} for a queued call", size(limits::QUEUED_BODY))))
+        let limit = limits::size(limits::QUEUED_BODY);
+        Err(Cause::TooLarge.because(format!("the body is over the limit of {limit} for a queued call")))
     } else if id.window() < totals.floor {
         Err(Cause::Forbidden
             .because("the request's window is closed: it is older than the app's `keep`, or your clock is behind"))
-    } else if totals.open.values().sum::<u32>() >= manifest.queue.limit {
-        full(format!("{} calls", manifest.queue.limit))
-    } else if totals.bytes >= limits::QUEUE_BYTES {
-        full(format!("{} of requests and results", size(limits::QUEUE_BYTES)))
     } else {
-        Ok(())
+        check_room(stage, totals)
     }
+}
+
+fn check_room(stage: &dyn Stage, totals: &Totals) -> Result<(), Problem> {
+    let limit = match stage.current().1.queue.limit {
+        limit if totals.open.values().sum::<u32>() >= limit => format!("{limit} calls"),
+        _ if totals.bytes >= limits::QUEUE_BYTES => {
+            format!("{} of requests and results", limits::size(limits::QUEUE_BYTES))
+        }
+        _ => return Ok(()),
+    };
+    Err(Cause::OverLimit.because(format!("the app's queue is at its limit of {limit}")))
 }

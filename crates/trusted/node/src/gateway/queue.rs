@@ -85,6 +85,8 @@ async fn events(
         return Err(Cause::NotFound.because(format!("app `{}` has no trigger for events", release.app.name)));
     }
     let body = read(&**stage, body, limits::EVENT_BYTES).await?;
+    // JSON takes many times its bytes while it is read.
+    let _room = release.tenant.room_for_submission(5 * body.size_hint().lower())?;
     let events = Event::read(&request.headers, body.bytes())
         .map_err(|it| Cause::BadRequest.because(format!("bad CloudEvent: {it}")))?;
     let (caller, authorization) = (connection.caller(&request.headers)?, request.headers.get(AUTHORIZATION));

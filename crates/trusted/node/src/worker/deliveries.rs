@@ -53,6 +53,7 @@ impl Worker {
             Verdict::refused("a message: it is too long")
         } else {
             let submit = async {
+                queue.check_room(&*stage).await?;
                 let _room = release.tenant.room_for_submission(
                     first as u64 + u64::from(delivery.parts.saturating_sub(1)) * limits::BLOB as u64,
                 )?;

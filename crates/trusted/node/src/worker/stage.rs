@@ -52,6 +52,10 @@ impl Stage for Staged {
         Box::pin(async move { Ok(Box::new(self.0.seat(&self.1, sandboxes).await?) as Seat) })
     }
 
+    fn load<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<Arc<Function>, Problem>> {
+        Box::pin(async { self.0.load(&self.1, self.1.function(function.as_str())?).await })
+    }
+
     fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<(Arc<Function>, Seat), Problem>> {
         let Self(worker, release) = self;
         Box::pin(async move {

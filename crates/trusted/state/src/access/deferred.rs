@@ -1,27 +1,35 @@
 //! A session whose writes to strong buckets take effect all at its end, and only if all that it read still holds.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use cloister_wire::api::Cause;
+use cloister_wire::limits;
 use cloister_wire::manifest::Consistency;
 use cloister_wire::state::{Found, Read, Writes};
 use parking_lot::Mutex;
 
 use super::overlay::Overlay;
-use crate::{Session, Store, StoreError};
+use crate::{Lock, Session, Store, StoreError};
 
 /// Is told the bytes of memory that are held, and tells whether so many may be.
 type Budget = Box<dyn FnMut(u64) -> bool + Send>;
 
-pub(crate) struct Deferred {
+pub(super) struct Deferred {
     overlay: Overlay,
     budget: Budget,
+    /// The locks of strong buckets that it has taken. Others get them only once its writes can be seen.
+    locks: HashMap<Bytes, Kept>,
 }
+
+/// The calls that share a session take turns at this.
+pub(super) type Kept = Arc<tokio::sync::Mutex<Option<Lock>>>;
 
 impl Session {
     /// A session that keeps its writes to strong buckets until [`Session::apply`].
     pub fn deferred(store: Store, budget: impl FnMut(u64) -> bool + Send + 'static) -> Arc<Self> {
-        let deferred = Deferred { overlay: Overlay::default(), budget: Box::new(budget) };
+        let deferred = Deferred { overlay: Overlay::default(), budget: Box::new(budget), locks: HashMap::new() };
         Arc::new(Self { store, seen: Mutex::default(), deferred: Some(Box::new(deferred.into())) })
     }
 
@@ -30,6 +38,18 @@ impl Session {
         let overlay = self.deferred.as_ref().map(|it| std::mem::take(&mut it.lock().overlay));
         let (checks, writes) = overlay.unwrap_or_default().into_commit();
         self.commit_now(Consistency::Strong, checks, writes).await
+    }
+
+    /// Drops the writes that were kept, and tells whether all that was read still holds.
+    pub async fn abandon(self: &Arc<Self>) -> Result<bool, StoreError> {
+        let overlay = self.deferred.as_ref().map(|it| std::mem::take(&mut it.lock().overlay));
+        self.commit_now(Consistency::Strong, overlay.unwrap_or_default().into_commit().0, Vec::new()).await
+    }
+
+    pub(super) fn kept_lock(&self, it: &Mutex<Deferred>, name: Bytes) -> Result<Kept, StoreError> {
+        let mut it = it.lock();
+        let kept = it.locks.entry(name).or_default().clone();
+        self.pay(&mut it).map(|()| kept)
     }
 
     pub(super) async fn read_deferred(
@@ -64,8 +84,8 @@ impl Session {
     }
 
     /// The overlay has changed by now, so going over the budget ends the call.
-    fn pay(&self, Deferred { overlay, budget }: &mut Deferred) -> Result<(), StoreError> {
-        if budget(overlay.memory() as u64) {
+    fn pay(&self, Deferred { overlay, budget, locks }: &mut Deferred) -> Result<(), StoreError> {
+        if budget(overlay.memory() as u64 + 2 * limits::KEY * locks.len() as u64) {
             return Ok(());
         }
         let full =

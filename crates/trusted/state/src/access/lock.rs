@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use cloister_crypto::random;
 use cloister_wire::api::Cause;
 use cloister_wire::limits;
+use cloister_wire::manifest::Consistency;
 use cloister_wire::state::Section;
+use tokio::sync::OwnedMutexGuard;
 
 use super::bucket::within;
 use crate::store::Ask;
@@ -19,6 +22,8 @@ pub struct Lock {
     grant: u64,
     /// Whether another worker granted it.
     is_remote: bool,
+    /// In a deferred session: the turn at the true lock, which that session keeps to its end.
+    turn: Option<OwnedMutexGuard<Option<Lock>>>,
 }
 
 impl Lock {
@@ -26,10 +31,25 @@ impl Lock {
     pub async fn acquire(bucket: &Bucket, name: &str, wait: Duration) -> Result<Option<Self>, StoreError> {
         within("the lock's name", name.len(), limits::KEY)?;
         let (session, name) = (&bucket.session, Section::Values.key(&bucket.name, name.as_bytes()));
-        let (store, wait, grant) = (&session.store, wait.min(limits::TIMEOUT), u64::from_le_bytes(random()));
+        let wait = wait.min(limits::TIMEOUT);
+        let Some(deferred) = session.deferred.as_ref().filter(|_| bucket.kind == Consistency::Strong) else {
+            return Self::take(session, name, wait).await;
+        };
+        let kept = session.kept_lock(deferred, name.clone())?;
+        let Ok(mut turn) = tokio::time::timeout(wait, kept.lock_owned()).await else { return Ok(None) };
+        if turn.is_none() {
+            // In a session of its own, or the two would keep each other alive.
+            *turn = session.heed(Self::take(&Session::new(session.store.clone()), name, wait).await)?;
+            session.seen.lock().grants.extend(turn.as_ref().map(|lock| lock.grant));
+        }
+        Ok(turn.is_some().then(|| Self { session: None, grant: 0, is_remote: false, turn: Some(turn) }))
+    }
+
+    async fn take(session: &Arc<Session>, name: Bytes, wait: Duration) -> Result<Option<Self>, StoreError> {
+        let (store, grant) = (&session.store, u64::from_le_bytes(random()));
         session.heed(store.open().await)?;
         // Made first, so that a grant whose answer is lost is given back.
-        let lock = Self { session: Some(session.clone()), grant, is_remote: !store.leads() };
+        let lock = Self { session: Some(session.clone()), grant, is_remote: !store.leads(), turn: None };
         let granted = if lock.is_remote {
             store.at_leader(Ask::Acquire { name, grant, wait }).await.map(|told| told.done)
         } else {
@@ -52,7 +72,7 @@ impl Lock {
     /// Tells whether it was still held, or else gives the work that will.
     #[expect(clippy::result_large_err, reason = "the work is no error, and is awaited at once")]
     fn end(&mut self) -> Result<bool, impl Future<Output = Result<bool, StoreError>> + use<>> {
-        let Some(session) = self.session.take() else { return Ok(false) };
+        let Some(session) = self.session.take() else { return Ok(self.turn.take().is_some()) };
         let (store, grant) = (session.store.clone(), self.grant);
         session.seen.lock().grants.retain(|held| *held != grant);
         if !self.is_remote {
