@@ -20,8 +20,9 @@ impl Planes {
         size: usize,
         stride: usize,
     ) -> impl Iterator<Item = (usize, &[f32])> {
-        let within =
-            move |centre: usize, offset| (centre * stride + offset).checked_sub(size / 2).filter(|at| *at < self.side);
+        let within = move |centre: usize, offset: usize| {
+            (centre * stride + offset).checked_sub(size / 2).filter(|at| *at < self.side)
+        };
         (0..size * size).filter_map(move |place| {
             let point = within(row, place / size)? * self.side + within(column, place % size)?;
             Some((place, &self.values[point * self.channels..][..self.channels]))
