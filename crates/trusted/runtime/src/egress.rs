@@ -17,7 +17,7 @@ use rustls::client::Resumption;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::time_provider::TimeProvider;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -100,19 +100,19 @@ impl Outlet {
         tasks.spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
     }
 
-    fn slot(&mut self) -> Result<OwnedSemaphorePermit, Error> {
-        let open = self.open.get_or_insert_with(|| Arc::new(Semaphore::new(limits::EGRESS_REQUESTS))).clone();
-        open.try_acquire_owned().map_err(|_| Error::ConnectionLimitReached)
-    }
-
     fn admit(&mut self, mut request: Request<WasiBody>, options: RequestOptions) -> Result<Sending, Error> {
+        let open = self.open.get_or_insert_with(|| Arc::new(Semaphore::new(limits::EGRESS_REQUESTS))).clone();
+        let Ok(slot) = open.try_acquire_owned() else {
+            self.discard(request.into_body());
+            return Err(Error::ConnectionLimitReached);
+        };
         if let Some(name) = siblings::named(request.uri()) {
             let Some(function) = self.function.spec.calls.get(name).cloned() else {
                 self.console.log("node", "refused a call of a function that `calls` does not list", name);
                 self.discard(request.into_body());
                 return Err(Error::HttpRequestDenied);
             };
-            let sending = siblings::send(self.meter.clone(), function, request, self.slot()?);
+            let sending = siblings::send(self.meter.clone(), function, request, slot);
             return Ok(Box::new(async { Ok((sending.await?, Box::new(async { Ok(()) }) as Io)) }));
         }
         let listed = self.function.egress.as_ref().zip(Origin::of(request.uri()));
@@ -126,7 +126,7 @@ impl Outlet {
             self.discard(request.into_body());
             return Err(Error::HttpRequestDenied);
         };
-        let (tls, slot) = (egress.tls.clone(), self.slot()?);
+        let tls = egress.tls.clone();
         let host = HeaderValue::try_from(origin.authority()).map_err(|_| Error::HttpRequestUriInvalid)?;
         request.headers_mut().insert(HOST, host);
         *request.uri_mut() = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
