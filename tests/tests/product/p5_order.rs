@@ -181,7 +181,7 @@ fn the_data_of_another_caller_cannot_be_put_into_a_step_or_read() {
     };
     start(&stranger, &noise(2, 1 << 20));
     let put = |request| if let Request::Put { blob, .. } = request { Some(blob) } else { None };
-    let theirs = host.requests().into_iter().filter_map(put).filter(|it| it.as_bytes().len() > 1 << 20).next_back();
+    let theirs = host.requests().into_iter().filter_map(put).rfind(|it| it.as_bytes().len() > 1 << 20);
     let (id, b) = start(&owner, &secret);
 
     host.lie(

@@ -71,6 +71,6 @@ fn its_labels_are_those_of_the_same_model_under_pytorch() {
             Vec::from_iter(labels.iter().map(|(ours, class)| (class, ours, 100.0 * expected[*class])))
         );
         assert!(expected.iter().all(|other| *other <= expected[labels[0].1]), "{name}: {report}");
-        assert!(labels.iter().all(|(ours, class)| (ours - 100.0 * expected[*class]).abs() < 5.0), "{name}: {report}");
+        assert!(labels.iter().all(|(ours, class)| (ours - 100.0 * expected[*class]).abs() < 3.0), "{name}: {report}");
     }
 }

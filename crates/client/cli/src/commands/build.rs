@@ -46,9 +46,10 @@ pub async fn run_commands(folder: &Path, project: &Project) -> Result<()> {
                     .fold(Error::failed(format!("the build of `{name}` failed ({status})")), Error::help));
             }
         }
-        if !source.wasm.exists() {
-            return Err(Error::file(&source.wasm, format!("the build of `{name}` did not make this file")));
-        }
     }
-    Ok(())
+    // Only now, since one function's command may make another's file.
+    match project.functions.iter().find(|(_, source)| source.build.is_some() && !source.wasm.exists()) {
+        Some((name, source)) => Err(Error::file(&source.wasm, format!("the build of `{name}` did not make this file"))),
+        None => Ok(()),
+    }
 }

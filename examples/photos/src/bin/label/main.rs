@@ -6,6 +6,7 @@ mod resnet;
 
 use std::sync::OnceLock;
 
+use image::RgbImage;
 use image::imageops::{self, FilterType};
 use resnet::{Planes, ResNet};
 use serde_json::{Value, json};
@@ -32,16 +33,21 @@ impl Guest for StartUp {
     }
 }
 
+/// It rounds as the model's own library does: a shift by one pixel can change a probability by a tenth.
+fn middle(photo: &RgbImage, width: u32, height: u32) -> RgbImage {
+    let margin = |spare: u32| (f64::from(spare) / 2.0).round_ties_even() as u32;
+    imageops::crop_imm(photo, margin(photo.width() - width), margin(photo.height() - height), width, height).to_image()
+}
+
 #[wstd::http_server]
 async fn main(mut request: Request<Body>) -> Result<Response<Body>, Error> {
     let (model, names) = MODEL.get().expect("start-up has run");
     let photo = image::load_from_memory(request.body_mut().contents().await?)?.into_rgb8();
     let shorter = photo.width().min(photo.height());
-    let square =
-        imageops::crop_imm(&photo, (photo.width() - shorter) / 2, (photo.height() - shorter) / 2, shorter, shorter);
-    let square = imageops::resize(&*square, SHORTER_SIDE, SHORTER_SIDE, FilterType::CatmullRom);
-    let margin = (SHORTER_SIDE - SIDE).div_ceil(2);
-    let pixels = imageops::crop_imm(&square, margin, margin, SIDE, SIDE).to_image();
+    // Most of a panorama would be scaled only to be cut off.
+    let photo = middle(&photo, photo.width().min(2 * shorter), photo.height().min(2 * shorter));
+    let [width, height] = [photo.width(), photo.height()].map(|side| side * SHORTER_SIDE / shorter);
+    let pixels = middle(&imageops::resize(&photo, width, height, FilterType::CatmullRom), SIDE, SIDE);
     let normal = |(at, value): (usize, &u8)| (f32::from(*value) / 255.0 - MEANS[at % 3]) / DEVIATIONS[at % 3];
     let values = pixels.iter().enumerate().map(normal).collect();
 
