@@ -82,7 +82,9 @@ pub fn run() -> Result<Report> {
             [in_place("streams", "x: 1")?, in_place("holds", "x: 1")?, in_place("streams", "cloister-receipt: 1")?];
         let (sealed, copy) = (hop(|length| queued(&node, &format!("streams-{length}?{bytes}"), bytes))?, copy(bytes));
         let [a, b, c, d, e] = [streams, holds, copy, hashed - streams, sealed].map(|time| format!("{time:.0} µs"));
-        let ratios = format!("{:.1} and {:.1}", streams / copy, holds / copy);
+        // A copy of less than a page says nothing.
+        let ratios =
+            if bytes < 4096 { String::new() } else { format!("{:.1} and {:.1}", streams / copy, holds / copy) };
         report.row(name, streams, &[a, b, c, ratios, d, format!("{e} ({:.0}×)", sealed / streams)]);
     }
     let call = direct(&node, "main/count", (1000, 0), "x: 1")?;
