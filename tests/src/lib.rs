@@ -5,7 +5,9 @@
 #![expect(clippy::unwrap_used, reason = "a harness that fails should fail its test")]
 
 mod app;
+pub mod cluster;
 pub mod hostile;
+pub mod models;
 pub mod network;
 mod server;
 pub mod simulation;

@@ -1,10 +1,11 @@
-//! The repository's tasks: `cargo xtask demo | test [--full] | lint | bench [NAME] | image [--twice]`.
+//! The repository's tasks, as `cargo xtask` runs them.
 
 #![forbid(unsafe_code)]
 
 mod apps;
 mod bench;
 mod build;
+mod cluster;
 mod demo;
 mod image;
 mod lint;
@@ -14,7 +15,7 @@ mod test;
 
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: cargo xtask demo [PHOTO] | test [--full] | lint | bench [NAME] | image [--twice]";
+const USAGE: &str = "usage: cargo xtask demo [PHOTO] | test [--full] | lint | bench [NAME] | image [--twice] | cluster | chaos [SECONDS [SEED]]";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -25,6 +26,8 @@ fn main() -> ExitCode {
         ["test", "--full"] => test::run(true),
         ["image"] => image::run(),
         ["image", "--twice"] => image::run().and_then(|()| image::rebuild()),
+        ["cluster"] => cluster::run(),
+        ["chaos"] | ["chaos", _] | ["chaos", _, _] => cluster::chaos(words.get(1).copied(), words.get(2).copied()),
         ["lint"] => lint::run(),
         ["bench"] | ["bench", _] => bench::run(words.get(1).copied()),
         _ => {

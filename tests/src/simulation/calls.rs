@@ -14,10 +14,12 @@ use super::world::World;
 
 /// The strong bucket has so many groups of so many keys. The last group is used only under a lock.
 pub const GROUPS: u8 = 4;
+/// The keys of one group.
 pub const KEYS: u8 = 3;
 
 /// Reads and writes of one group that claim to happen at one moment. Each write has a number of its own, and 0 is absence.
 #[derive(Clone, Debug, Default)]
+#[expect(missing_docs, reason = "the fields say what they are")]
 pub struct Step {
     pub group: u8,
     pub reads: Vec<(u8, u64)>,

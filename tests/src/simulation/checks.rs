@@ -6,7 +6,7 @@ use cloister_state::{Array, Session, Store};
 use cloister_wire::manifest::Consistency;
 use porcupine_rs::{Model, Operation};
 
-use super::calls::{GROUPS, KEYS, Record, Step, bucket, number};
+use super::calls::{GROUPS, KEYS, Step, bucket, number};
 use super::world::World;
 
 /// What a run showed.
@@ -45,10 +45,11 @@ impl Model for Registers {
     }
 }
 
-fn is_linearizable(record: &Record, group: u8, last: Vec<(u8, u64)>) -> bool {
+/// Whether the steps of one group, and then a read of its `last` values, can have happened in one order.
+pub fn is_linearizable<'a>(steps: impl Iterator<Item = &'a Step>, group: u8, last: Vec<(u8, u64)>) -> bool {
     const END: u64 = u32::MAX as u64;
     let last = Step { reads: last, called: END, returned: Some(END + 1), ..Step::default() };
-    let steps: Vec<_> = record.steps.values().filter(|step| step.group == group).cloned().chain([last]).collect();
+    let steps: Vec<_> = steps.filter(|step| step.group == group).cloned().chain([last]).collect();
     // A write in doubt that nobody saw may as well not have happened.
     let seen: BTreeSet<_> = steps.iter().flat_map(|step| &step.reads).map(|(_, value)| *value).collect();
     let matters = |step: &Step| step.returned.is_some() || step.writes.iter().any(|(_, value)| seen.contains(value));
@@ -118,7 +119,7 @@ pub async fn judge(world: &World, stores: &[Store]) -> Verdict {
     let _ = bucket(&Session::new(fresh.clone()), Consistency::Strong).get(b"").await;
     let strong = contents(fresh, Consistency::Strong).await;
     let last = |group| (0..KEYS).map(|key| (key, strong.get(&[group, key][..]).copied().unwrap_or(0))).collect();
-    check("linearizability", (0..GROUPS).all(|group| is_linearizable(&record, group, last(group))));
+    check("linearizability", (0..GROUPS).all(|group| is_linearizable(record.steps.values(), group, last(group))));
 
     let counts = Array::new(bucket(&Session::new(fresh.clone()), Consistency::Eventual), "counts").unwrap();
     verdict.miscount = counts.read(0, 1).await.unwrap()[0] - record.raised as f64;

@@ -8,7 +8,8 @@ mod world;
 use std::time::Duration;
 
 use calls::Client;
-pub use checks::Verdict;
+pub use calls::{GROUPS, KEYS, Step};
+pub use checks::{Verdict, is_linearizable};
 use cloister_state::Store;
 use tokio::task::JoinSet;
 use world::World;

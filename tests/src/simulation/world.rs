@@ -7,9 +7,10 @@ use std::time::Duration;
 use cloister_crypto::{Sealed, SecretKey, WriterId};
 use cloister_link::Host;
 use cloister_link::frame::{self, Reader};
-use cloister_state::{Cache, Notice, Peers, Store, Tuning, Vault};
+use cloister_state::{Cache, Peers, Silence, Store, Tuning, Vault};
 use cloister_wire::host::{Fault, Launch, Owners, Reply, Request, ToHost, ToNode};
 use cloister_wire::roster::Platform;
+use cloister_wire::state::Notice;
 use fastrand::Rng;
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
@@ -165,7 +166,7 @@ impl World {
 struct Network(World, WriterId);
 
 impl Peers for Network {
-    fn ask(&self, node: WriterId, request: Sealed) -> BoxFuture<'static, Option<Sealed>> {
+    fn ask(&self, node: WriterId, request: Sealed) -> BoxFuture<'static, Result<Sealed, Silence>> {
         let Some(world) = self.0.find(self.1).map(|_| self.0.clone()) else { return Box::pin(std::future::pending()) };
         let trip = move |world: World, request| async move {
             let request = world.carry(request).await?;
@@ -176,7 +177,11 @@ impl Peers for Network {
         if world.strikes(Weather::Rough, 5) {
             tokio::spawn(trip(world.clone(), request.clone()));
         }
-        Box::pin(trip(world, request))
+        Box::pin(async move { trip(world, request).await.ok_or(Silence::Unanswered) })
+    }
+
+    fn term(&self) -> Duration {
+        Duration::from_secs(5)
     }
 
     fn announce(&self, notice: Notice) {
@@ -212,5 +217,6 @@ fn launch() -> Launch {
         cache,
         compile_ms,
         compile_memory,
+        part: None,
     }
 }

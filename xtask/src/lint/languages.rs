@@ -4,8 +4,8 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use crate::apps;
 use crate::shell::{Run, command, need, pip, repository};
+use crate::{apps, cluster};
 
 const FOLDERS: [&str; 3] = ["benches", "templates", "tests/apps"];
 const FROM_PIP: [&str; 5] =
@@ -17,9 +17,15 @@ const FROM_NPM: &str = r#"{ "type": "module", "dependencies": {
 pub fn run() -> Result<()> {
     need(&[("shellcheck", "shellcheck")]).and_then(|()| apps::need_toolchains())?;
     command("shellcheck", &[".ci/run", "examples/photos/model.sh", "templates/c/cc.sh"]).run()?;
+    let values = "image=cloister,tee=sim,nats.urls={nats://nats},s3.url=s3://bucket";
+    command(
+        cluster::kubernetes()?.join("helm"),
+        &["lint", "--quiet", "--strict", "deploy/helm/cloister", "--set", values],
+    )
+    .run()?;
     pip(&FROM_PIP)?;
     python().and_then(|()| javascript()).and_then(|()| go())?;
-    let checks = ["--quiet", "--warnings-as-errors=*", "templates/c/main.c", "benches/kernels.c"];
+    let checks = ["--quiet", "--warnings-as-errors=*", "templates/c/main.c", "benches/kernels.c", "tests/clock.c"];
     tool("clang-tidy", &checks)
         .args(["--checks=clang-diagnostic-*,clang-analyzer-*,-*.insecureAPI.*", "--", "-Wall", "-Wextra"])
         .run()

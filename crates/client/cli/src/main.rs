@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use cloister_client::{Client, Connection, Error, Home, Result};
 use commands::{
     apps, attest, build, call, deploy, dev, doctor, evidence, inbox, kv, logs, measure, new, proxy, queue, receipt,
-    run, secret, up,
+    run, secret, status, up,
 };
 use output::Output;
 
@@ -44,11 +44,13 @@ enum Command {
     /// Serve an app on a private `sim` node, and redeploy it when its files change
     Dev(dev::Arguments),
     /// Run a host and its node in the foreground
-    Up(up::Arguments),
+    Up(Box<up::Arguments>),
     /// Take sealed requests for a node that is not up, in the foreground
     Inbox(inbox::Arguments),
     /// Check a cluster's evidence, and save it as the current cluster
     Attest(attest::Arguments),
+    /// Show a cluster's nodes, their measurements and their lag
+    Status,
     /// Deploy an app, or one WebAssembly file
     Deploy(deploy::Arguments),
     /// Call a function or a workflow, and write its answer to stdout
@@ -88,6 +90,8 @@ enum Command {
     Rollback(apps::App),
     /// Remove an app's code, secrets, state and logs
     Delete(apps::App),
+    /// Let a frozen app go on after its cluster has lost its witnesses, from whatever its host has kept
+    NewEra(apps::App),
     /// Print a script that completes commands in a shell
     Completions {
         /// The shell
@@ -125,7 +129,7 @@ async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<Exi
         Command::New(arguments) => new::new(context, arguments),
         Command::Build(arguments) => build::build(context, arguments).await,
         Command::Dev(arguments) => dev::dev(arguments).await,
-        Command::Up(arguments) => up::up(arguments).await,
+        Command::Up(arguments) => up::up(*arguments).await,
         Command::Attest(arguments) => attest::attest(context, arguments).await,
         Command::Deploy(arguments) => deploy::deploy(context, arguments).await,
         Command::Call(arguments) => call::call(context, arguments).await,
@@ -146,6 +150,8 @@ async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<Exi
         Command::Secret(command) => secret::secret(context, command).await,
         Command::Kv(command) => kv::kv(context, command).await,
         Command::AcceptLoss(loss) => kv::accept_loss(context, loss),
+        Command::Status => status::status(context).await,
+        Command::NewEra(app) => apps::new_era(context, app).await,
         Command::Apps => apps::list(context).await,
         Command::Logs(arguments) => logs::logs(context, arguments).await,
         Command::Rollback(app) => apps::rollback(context, app).await,

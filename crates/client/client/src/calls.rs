@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use cloister_crypto::PublicKey;
 use cloister_verify::Refusal;
-use cloister_wire::api::{AppInfo, Cause, Problem, header};
+use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::receipt::{CallId, Receipt};
 use cloister_wire::{AppId, Label, limits};
 use http::uri::PathAndQuery;
@@ -60,7 +60,7 @@ impl Connection {
         if let Some(pinned) = self.home.pinned(self.cluster.id, app)?.filter(|id| named.is_none_or(|it| it == *id)) {
             return Ok(pinned);
         }
-        let found = self.get::<AppInfo>(&format!("apps/{app}")).await?.owner;
+        let found = self.describe(app).await?.owner;
         if let Some(owner) = owner.filter(|owner| *owner != found) {
             let (expected, found) = (owner.to_string(), found.to_string());
             return Err(Refusal::Mismatch { what: "the app has another owner", expected, found }.into());
@@ -78,7 +78,7 @@ impl Connection {
 
     /// Gets the app's newest marks. An answer's own do not cover what was written after its headers.
     pub async fn renew_marks(&self, app: &Label) -> Result<()> {
-        self.get::<AppInfo>(&format!("apps/{app}")).await.map(drop)
+        self.describe(app).await.map(drop)
     }
 
     /// Fetches the receipt of a call, which exists once the function has ended. It is not verified yet.

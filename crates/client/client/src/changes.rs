@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_crypto::Digest;
-use cloister_wire::api::{AppDetails, AppInfo, Cause, LogPage};
+use cloister_wire::api::{AppDetails, AppInfo, Cause, ClusterStatus, LogPage};
 use cloister_wire::change::{Action, Change};
 use cloister_wire::manifest::check_secret_name;
 use cloister_wire::{AppId, Format, Label, Signed, limits, unix_millis};
@@ -26,6 +26,22 @@ impl Connection {
     /// The user's apps.
     pub async fn apps(&self) -> Result<Vec<AppInfo>> {
         self.get("apps").await
+    }
+
+    /// The cluster's nodes.
+    pub async fn members(&self) -> Result<ClusterStatus> {
+        self.get("status").await
+    }
+
+    /// What the user may learn of an app.
+    pub async fn describe(&self, app: &Label) -> Result<AppInfo> {
+        self.get(&format!("apps/{app}")).await
+    }
+
+    /// Lets a frozen app go on in the cluster's era, from whatever its host has kept.
+    pub async fn new_era(&self, app: &Label) -> Result<AppInfo> {
+        let era = self.describe(app).await?.awaits.ok_or_else(|| Error::failed(format!("`{app}` is not frozen")))?;
+        self.edit(app, |details| existing(app, details).map(|_| Action::NewEra(era))).await
     }
 
     /// The lines of an app's log from a position on. With `wait`, an empty page comes only after a while.
@@ -115,7 +131,7 @@ impl Connection {
 
     /// The user's app of that name, or `None` if the name is free.
     async fn own(&self, app: &Label) -> Result<Option<AppDetails>> {
-        match self.get::<AppInfo>(&format!("apps/{app}")).await {
+        match self.describe(app).await {
             Err(Error { cause: Some(Cause::NotFound), .. }) => Ok(None),
             Ok(AppInfo { details: None, owner, .. }) => {
                 Err(Error::failed(format!("`{app}` belongs to another owner, {owner}")))

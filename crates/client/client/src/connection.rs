@@ -25,8 +25,6 @@ use crate::body::{self, Body};
 use crate::marks::Marks;
 use crate::{Cluster, Error, Home, Kind, Result, attest, check_answer};
 
-/// A cluster may stand behind address translation, and then does not know the address that we dial.
-const NAME_FOR_ADDRESSES: &str = "cloister.invalid";
 const PING_EVERY: Duration = Duration::from_secs(20);
 const JSON_BYTES: u64 = 256 * limits::MIB;
 
@@ -145,7 +143,7 @@ pub(crate) async fn open(
     config: Result<ClientConfig, rustls::Error>,
 ) -> Result<(SendRequest<Body>, Binding)> {
     let connector = TlsConnector::from(Arc::new(config.map_err(Error::trust)?));
-    let name = if url.host().parse::<std::net::IpAddr>().is_ok() { NAME_FOR_ADDRESSES } else { url.host() };
+    let name = if url.host().parse::<std::net::IpAddr>().is_ok() { tls::NAME_FOR_ADDRESSES } else { url.host() };
     let name = ServerName::try_from(name.to_owned()).map_err(|cause| Error::usage(format!("{url}: {cause}")))?;
     let handshake = async {
         let stream = net::dial(url).await.map_err(|cause| Error::failed(format!("cannot reach {url}: {cause}")))?;

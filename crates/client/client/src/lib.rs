@@ -23,6 +23,6 @@ pub use calls::{Target, check_answer};
 pub use connection::{Client, Connection};
 pub use error::{Error, Kind, Result};
 pub use home::{Home, write_whole};
-pub use policy::{parse_date, read_policy};
+pub use policy::{parse_date, read_policy, read_roster};
 pub use queue::{SealedCall, Ticket};
 pub use state::{Line, Reader};

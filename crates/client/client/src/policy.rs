@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use cloister_verify::{Grace, Policy, Product, SnpTcb};
-use cloister_wire::roster::{Measurement, Platform};
+use cloister_verify::{Grace, Policy, Product, SnpTcb, with_floor};
+use cloister_wire::roster::{Measurement, Member, Platform, Role};
 
 use crate::table::{Document, Entry, read_text};
 use crate::{Error, Result};
@@ -24,7 +24,7 @@ pub fn read_policy(path: &Path) -> Result<Policy> {
             "release_keys" => policy.release_keys = entry.list(Entry::parsed)?,
             "revoked" => policy.revoked = entry.list(Entry::parsed)?,
             "allow_tcb" => policy.allow_tcb = entry.list(Entry::parsed)?,
-            "node" => policy.measurements = entry.list(node)?,
+            "node" => policy.measurements = entry.list(|it| node(it).map(|(_, measurement, _)| measurement))?,
             "grace" => policy.grace = entry.list(grace)?,
             "snp_lowest" => policy.snp_lowest = entry.table()?.iter().map(lowest).collect::<Result<_>>()?,
             _ => return Err(entry.unknown(KEYS)),
@@ -36,21 +36,47 @@ pub fn read_policy(path: &Path) -> Result<Policy> {
     Ok(policy)
 }
 
-fn node(section: &Entry) -> Result<Measurement> {
-    let (mut platform, mut measurement) = (None, None);
+/// Reads a policy as the nodes that a new cluster is to admit. One on SNP has an entry for each CPU in `snp_lowest`.
+pub fn read_roster(path: &Path) -> Result<Vec<Member>> {
+    let (floors, text, mut members) = (read_policy(path)?.snp_lowest, read_text(path)?, Vec::new());
+    let document = Document { path, text: &text };
+    let table = document.parse()?;
+    for entry in document.entries(&table).iter().filter(|entry| entry.key == "node") {
+        for (platform, measurement, roles) in entry.list::<_, Vec<_>>(node)? {
+            let member =
+                Member { platform, measurement: Some(measurement), firmware: Default::default(), cpu: None, roles };
+            match platform {
+                Platform::Snp if floors.is_empty() => return Err(entry.error("a node on `snp` needs `snp_lowest`")),
+                Platform::Snp => members.extend(floors.clone().into_iter().map(|it| with_floor(member.clone(), it))),
+                _ => members.push(member),
+            }
+        }
+    }
+    let is_taken = |role| members.iter().any(|member| member.roles.contains(role));
+    match [Role::Keeper, Role::Worker].iter().find(|role| !is_taken(*role)) {
+        Some(role) => Err(Error::file(path, format!("no `node` in it may be a {role}"))),
+        None => Ok(members),
+    }
+}
+
+fn node(section: &Entry) -> Result<(Platform, Measurement, Vec<Role>)> {
+    let (mut platform, mut measurement, mut roles) = (None, None, Vec::from(Role::ALL));
     for entry in section.table()? {
         match entry.key {
             "name" => drop(entry.text()?),
             "platform" => platform = Some(entry.parsed::<Platform>()?),
             "measurement" => measurement = Some(entry.parsed::<Measurement>()?),
-            _ => return Err(entry.unknown(&["name", "platform", "measurement"])),
+            "roles" => roles = entry.list(Entry::parsed)?,
+            _ => return Err(entry.unknown(&["name", "platform", "measurement", "roles"])),
         }
     }
     let (platform, measurement) =
         platform.zip(measurement).ok_or_else(|| section.error("it needs a `platform` and a `measurement`"))?;
     match (platform, measurement.0.len()) {
-        (Platform::Sim | Platform::Sgx, 32) | (Platform::Nitro | Platform::Snp | Platform::Tdx, 48) => Ok(measurement),
-        (Platform::Snp | Platform::Tdx, 144) | (Platform::Tdx, 240) => Ok(measurement),
+        (Platform::Sim | Platform::Sgx, 32) | (Platform::Nitro | Platform::Snp | Platform::Tdx, 48) => {
+            Ok((platform, measurement, roles))
+        }
+        (Platform::Snp | Platform::Tdx, 144) | (Platform::Tdx, 240) => Ok((platform, measurement, roles)),
         (_, bytes) => Err(section.error(format!("no measurement of `{platform}` has {} digits", 2 * bytes))),
     }
 }

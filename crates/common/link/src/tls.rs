@@ -15,6 +15,11 @@ use rustls::{
 
 /// The ALPN name of HTTP/2.
 pub const H2: &[u8] = b"h2";
+/// The ALPN name by which a node says that it is one, and no caller.
+pub const PEER: &[u8] = b"cloister-peer/1";
+
+/// The name that a client sends in place of an address, which a node behind address translation does not know.
+pub const NAME_FOR_ADDRESSES: &str = "cloister.invalid";
 
 /// The one provider of cryptography. Its first choice of key exchange is post-quantum, since the
 /// host can record all traffic and wait.

@@ -105,6 +105,14 @@ impl SnpTcb {
         }
     }
 
+    pub(crate) fn write(self, product: Product) -> [u8; 8] {
+        let Self { bootloader, tee, snp, microcode, fmc } = self;
+        match product {
+            Product::Turin => [fmc, bootloader, tee, snp, 0, 0, 0, microcode],
+            _ => [bootloader, tee, 0, 0, 0, 0, snp, microcode],
+        }
+    }
+
     /// The lower of each version.
     pub(crate) fn lowest(self, other: Self) -> Self {
         Self {

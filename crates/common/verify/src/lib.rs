@@ -10,6 +10,7 @@
 mod facts;
 mod firmware;
 mod node;
+mod peer;
 mod platforms;
 mod policy;
 mod receipt;
@@ -21,6 +22,7 @@ mod tests;
 pub use facts::{Caveat, Facts};
 pub use firmware::{Grace, Product, SnpTcb, TcbStatus};
 pub use node::{Appraised, Session};
+pub use peer::with_floor;
 pub use platforms::{AwsLc, Claimed, Source, claimed, issued_at, source};
 pub use policy::Policy;
 pub use receipt::{Expected, VerifiedReceipt};

@@ -4,8 +4,9 @@ use bytes::Bytes;
 use cloister_wire::attestation::{Attestation, Binding, Nonce, ReportData, Subject};
 use cloister_wire::roster::{ClusterId, Measurement, Member, Platform, Role, Roster};
 
-use crate::facts::Facts;
-use crate::firmware::SnpTcb;
+use crate::facts::{Caveat, Facts};
+use crate::firmware::{SnpTcb, TcbStatus};
+use crate::peer::floor;
 use crate::platforms::issued_at;
 use crate::policy::Policy;
 use crate::refusal::{Refusal, compare, ensure, mismatch};
@@ -89,11 +90,15 @@ impl Policy {
         }
         self.accept_unrevoked(measurement)?;
 
-        // Any firmware from this level on can derive the sealing key, however new the node's own is.
-        if let Some((product, _)) = node.snp.filter(|_| member.platform == Platform::Snp && !member.firmware.is_empty())
-        {
-            let level = member.firmware[..].try_into().map_err(|_| cloister_wire::Malformed::Shape("roster"))?;
-            let sealed = Facts { snp: Some((product, SnpTcb::read(product, level))), ..node.clone() };
+        // Any firmware from this level on can derive the sealing key or join, however new this node's own is.
+        let own =
+            node.snp.zip(member.firmware[..].try_into().ok()).map(|((it, _), level)| (it, SnpTcb::read(it, level)));
+        let lowest = floor(member).or(own).filter(|_| member.platform == Platform::Snp);
+        if lowest.is_some() {
+            if self.snp_lowest.is_empty() && !self.allow_tcb.contains(&TcbStatus::up_to_date(false)) {
+                return Err(Caveat::AnyFirmware.into());
+            }
+            let sealed = Facts { platform: Platform::Snp, snp: lowest, status: None, ..node.clone() };
             self.accept_firmware(&sealed).map_err(|refusal| match refusal {
                 Refusal::Mismatch { expected, found, .. } => {
                     mismatch("this cluster's data is sealed to firmware that is not acceptable", expected, found)

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Access, Version};
 use crate::queue::Inbox;
-use crate::{AppId, Label};
+use crate::roster::{Measurement, Platform, Role};
+use crate::witness::Era;
+use crate::{AppId, Label, Origin};
 
 /// Where the platform's routes are.
 pub const PREFIX: &str = "/.cloister/v1/";
@@ -38,6 +40,13 @@ pub mod header {
     pub const CALL: HeaderName = HeaderName::from_static("cloister-call");
     /// In an answer, with any value: the body is the platform's error, and not the function's.
     pub const PROBLEM: HeaderName = HeaderName::from_static("cloister-problem");
+
+    /// Between nodes: the id of the cluster that a request is for.
+    pub const CLUSTER: HeaderName = HeaderName::from_static("cloister-cluster");
+    /// Between workers, in a caller's request that is passed on: the binding of the caller's connection.
+    pub const BINDING: HeaderName = HeaderName::from_static("cloister-binding");
+    /// In the answer to that, with any value: this worker does not lead the app's state.
+    pub const MISROUTED: HeaderName = HeaderName::from_static("cloister-misrouted");
 
     /// Removes them all.
     pub fn strip(headers: &mut http::HeaderMap) {
@@ -72,6 +81,12 @@ pub struct AppInfo {
     pub owner: PublicKey,
     /// Where its queued calls go, unless it is deleted.
     pub inbox: Option<Inbox>,
+    /// The era in which it runs, or last ran. Its host may have rolled it back at the start of each but era 0.
+    #[serde(default)]
+    pub era: u32,
+    /// The cluster's era, if the app is frozen until its owner signs that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<Era>,
     /// What only the owner is told.
     #[serde(flatten)]
     pub details: Option<AppDetails>,
@@ -97,6 +112,36 @@ pub struct AppDetails {
     pub workflows: Vec<Label>,
     /// The names of the secrets that are set.
     pub secrets: Vec<String>,
+}
+
+/// The nodes of a cluster, as its leading keeper sees them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// The number of its era.
+    pub era: u32,
+    /// The hand-overs of witnesses in that era.
+    pub handovers: u32,
+    /// Its nodes.
+    pub members: Vec<MemberStatus>,
+}
+
+/// One node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberStatus {
+    /// Its job.
+    pub role: Role,
+    /// What it is doing: `leading`, `standby`, `serving`, `voting`, `spare` or `silent`.
+    pub state: String,
+    /// Where other nodes reach it, if that is known.
+    pub address: Option<Origin>,
+    /// Where it runs, and what, if it has shown that.
+    pub platform: Option<Platform>,
+    /// Its measurement.
+    pub measurement: Option<Measurement>,
+    /// For a worker: how many blocks of the keeper's records it lacked at its last renewal.
+    pub lag_blocks: Option<u64>,
+    /// For a worker, the milliseconds since that renewal. For another node, those that it took to answer.
+    pub lag_ms: Option<u64>,
 }
 
 /// One line that a function wrote, or that the node wrote about it.
@@ -145,6 +190,8 @@ pub enum Cause {
     TooLarge,
     /// The app or function is at a limit.
     OverLimit,
+    /// The function has had all the calls that its owner allowed.
+    Spent,
     /// The function failed.
     FunctionFailed,
     /// A step of a workflow refused its input.
@@ -157,6 +204,8 @@ pub enum Cause {
     RolledBack,
     /// The node is full or stopping, or its store is failing.
     Unavailable,
+    /// The app waits for its owner to sign a new era.
+    Frozen,
     /// The function ran out of time.
     OutOfTime,
     /// The host has no room.
@@ -180,10 +229,10 @@ impl Cause {
             Self::WrongApp => StatusCode::PRECONDITION_FAILED,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Invalid | Self::StepRefused | Self::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::OverLimit => StatusCode::TOO_MANY_REQUESTS,
+            Self::OverLimit | Self::Spent => StatusCode::TOO_MANY_REQUESTS,
             Self::FunctionFailed | Self::Other => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Tampered | Self::RolledBack => StatusCode::BAD_GATEWAY,
-            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unavailable | Self::Frozen => StatusCode::SERVICE_UNAVAILABLE,
             Self::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
             Self::DiskFull | Self::OverQuota => StatusCode::INSUFFICIENT_STORAGE,
         }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use cloister_crypto::{Digest, PublicKey, SecretKey, SigningKey, WriterId, fixed_bytes};
 use serde::{Deserialize, Serialize};
 
+use crate::peer::Card;
 use crate::roster::{ClusterId, Genesis, Measurement, Platform};
 use crate::{Format, Signed};
 
@@ -79,8 +80,17 @@ impl Format for Statement {
 impl ReportData {
     /// The statement's hash, then zeros.
     pub fn of(statement: &Signed<Statement>) -> Self {
+        Self::holding(statement.digest())
+    }
+
+    /// The same for what a node tells its peers. The format's name keeps the two apart.
+    pub fn of_card(card: &Card) -> Self {
+        Self::holding(Digest::of(&card.encode()))
+    }
+
+    fn holding(digest: Digest) -> Self {
         let mut data = [0; 64];
-        data[..32].copy_from_slice(&statement.digest().0);
+        data[..32].copy_from_slice(&digest.0);
         Self(data)
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Manifest, Version};
 use crate::roster::ClusterId;
+use crate::witness::Era;
 use crate::{Format, Label};
 
 /// One change to one app. It names the cluster and the app's next counter, so it applies only once.
@@ -43,4 +44,6 @@ pub enum Action {
     },
     /// Removes the app's code, secrets and logs. The name stays its owner's.
     Delete,
+    /// Lets the app go on in this era, from whatever its host has kept.
+    NewEra(Era),
 }

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use cloister_crypto::{Name, PublicKey, Sealed};
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
 use crate::attestation::{Endorsements, Evidence};
-use crate::roster::{Platform, Roster};
+use crate::roster::{Genesis, Member, Platform, Role, Roster};
 use crate::state::Span;
+use crate::{Format, Origin};
 
 /// The environment variable without which a node refuses `sim`. No measured image sets it.
 pub const ALLOW_SIM: &str = "CLOISTER_ALLOW_SIM";
@@ -54,6 +54,37 @@ pub struct Launch {
     pub compile_ms: u64,
     /// Bytes of memory for one compilation.
     pub compile_memory: u64,
+    /// Its part in a cluster of many machines. With none, it is the keeper and the only worker.
+    #[serde(default)]
+    pub part: Option<Part>,
+}
+
+/// One node's part in a cluster of many.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// Its job.
+    pub role: Role,
+    /// Where other nodes reach it.
+    pub address: Origin,
+    /// The term of its leases, in milliseconds.
+    pub lease_ms: u64,
+    /// For a keeper that founds the cluster: how many witnesses it is to have.
+    pub witnesses: usize,
+    /// For such a keeper: the nodes that it admits. With none, those like itself.
+    pub members: Vec<Member>,
+    /// For a keeper that finds most witnesses lost: the era to begin.
+    pub era: Option<u32>,
+}
+
+/// What a host has heard of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    /// Its birth, unless that is yet to come.
+    pub genesis: Option<Genesis>,
+    /// Where its keepers may be.
+    pub keepers: Vec<Origin>,
+    /// Where its witnesses may be.
+    pub witnesses: Vec<Origin>,
 }
 
 /// A value too large for one blob is stored as an object of several.
@@ -95,6 +126,10 @@ pub enum Request {
     Acknowledge { ticket: u64 },
     /// Gives one back, to be delivered again after a time.
     Defer { ticket: u64, delay_ms: u64 },
+    /// Asks where the other nodes are.
+    Directory,
+    /// Publishes a cluster's birth, unless another has come first.
+    Found(Genesis),
 }
 
 /// A message of a queue.
@@ -123,6 +158,8 @@ pub enum Reply {
     Endorsements(Endorsements),
     /// A message, unless none came in time.
     Delivery(Option<Delivery>),
+    /// Where the other nodes are.
+    Directory(Directory),
     /// A page of names; empty after the last.
     Names(Vec<Name>),
     /// A page of blocks.
@@ -175,6 +212,12 @@ pub struct Counters {
     /// Messages of queues that were refused.
     #[serde(default)]
     pub refused_messages: u64,
+    /// Calls passed on to another worker.
+    #[serde(default)]
+    pub forwarded: u64,
+    /// Calls that found the worker's lease lapsed, and had to ask.
+    #[serde(default)]
+    pub lapsed: u64,
 }
 
 /// Why a node stopped.
@@ -217,8 +260,8 @@ pub enum ToHost {
     Request(u64, Request),
     /// A numbered request for the collateral of some evidence, which is public.
     Endorse(u64, Evidence),
-    /// The node serves at this port, for the cluster with this roster.
-    Ready(u16, Roster),
+    /// The node serves at this port. On one machine, it tells its cluster's roster.
+    Ready(u16, Option<Roster>),
     /// The node has finished its calls, and is about to exit.
     Drained,
     /// The answer to [`ToNode::Probe`].

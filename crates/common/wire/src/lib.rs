@@ -14,6 +14,7 @@ pub mod limits;
 pub mod manifest;
 pub mod mark;
 mod origin;
+pub mod peer;
 pub mod queue;
 pub mod receipt;
 pub mod roster;
@@ -23,6 +24,7 @@ pub mod state;
 pub mod stdio;
 pub mod stored;
 pub mod trigger;
+pub mod witness;
 pub mod workflow;
 
 pub use format::{Format, Malformed};

@@ -198,6 +198,25 @@ pub const HISTORY: usize = 16_384;
 /// Marks in one request.
 pub const MARKS: usize = 8;
 
+/// The term of a node's leases, unless the operator says otherwise.
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(1);
+/// The shortest that an operator may choose.
+pub const SHORTEST_LEASE: Duration = Duration::from_millis(200);
+/// The longest.
+pub const LONGEST_LEASE: Duration = Duration::from_secs(60);
+/// Workers of one cluster.
+pub const WORKERS: usize = 4096;
+/// Witnesses that vote.
+pub const WITNESSES: usize = 9;
+/// Keepers, and witnesses, that a node looks for.
+pub const DIRECTORY: usize = 32;
+/// Stores that a witness remembers: one for each app that has had state.
+pub const WITNESSED_STORES: usize = 500_000;
+/// Bytes in a message between nodes.
+pub const PEER_MESSAGE: usize = 128 * MIB as usize;
+/// Copies that a cluster tells apart. A greater `max_concurrent` counts as this.
+pub const COPIES: u32 = 1 << 15;
+
 /// Receipts under one signature.
 pub const RECEIPT_BATCH: usize = 256;
 /// How long a receipt waits to be fetched.

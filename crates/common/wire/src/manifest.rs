@@ -132,6 +132,9 @@ pub struct Function {
     /// Further attempts when it is queued and fails, if not the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retries: Option<u32>,
+    /// Calls over the app's life.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_calls: Option<u64>,
 }
 
 impl Function {
@@ -158,6 +161,7 @@ impl Function {
             internal: false,
             calls: BTreeSet::new(),
             retries: None,
+            max_calls: None,
         }
     }
 
@@ -259,6 +263,12 @@ pub struct Manifest {
     /// The bounds of its queue.
     #[serde(default, skip_serializing_if = "Queue::is_default")]
     pub queue: Queue,
+    /// Whether it runs only where there are witnesses, and asks them before each call.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub witnessed: bool,
+    /// Whether reads of strong buckets may rely on a lease, and so on a clock.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub leased_reads: bool,
 }
 
 impl Format for Manifest {
@@ -274,6 +284,19 @@ impl Manifest {
     /// The kind of a bucket.
     pub fn consistency(&self, bucket: &Label) -> Consistency {
         if self.eventual.contains(bucket) { Consistency::Eventual } else { Consistency::Strong }
+    }
+
+    /// Whether a call of `target` needs the worker that leads the app's state.
+    pub fn needs_leader(&self, target: &str) -> bool {
+        let needs = |function: &Function| {
+            function.max_concurrent.is_some()
+                || function.max_calls.is_some()
+                || !function.buckets.is_subset(&self.eventual)
+        };
+        match self.functions.get(target) {
+            Some(function) if function.calls.is_empty() => needs(function),
+            _ => self.functions.values().any(needs),
+        }
     }
 
     /// Each component, module and folder once, in the order in which a deploy sends them.

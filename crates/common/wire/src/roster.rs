@@ -90,6 +90,26 @@ pub enum Role {
     Witness,
 }
 
+impl Role {
+    /// All of them.
+    pub const ALL: [Self; 3] = [Self::Keeper, Self::Worker, Self::Witness];
+}
+
+impl std::str::FromStr for Role {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.into_iter().find(|role| role.to_string().eq_ignore_ascii_case(text));
+        found.ok_or("expected keeper, worker or witness")
+    }
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(["keeper", "worker", "witness"][*self as usize])
+    }
+}
+
 /// One kind of node that a cluster admits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -100,8 +120,19 @@ pub struct Member {
     pub measurement: Option<Measurement>,
     /// The firmware level that its sealing key is bound to, on SNP. Empty elsewhere.
     pub firmware: Bytes,
+    /// On SNP, the CPU that this level is for. A node of another is not admitted by its peers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<String>,
     /// What it may do.
     pub roles: Vec<Role>,
+}
+
+impl Member {
+    /// Whether a node with this platform and measurement may take `role` by it.
+    pub fn admits(&self, platform: Platform, measurement: &Measurement, role: Role) -> bool {
+        let measured = self.measurement.as_ref().map_or(platform == Platform::Sim, |own| own == measurement);
+        self.platform == platform && measured && self.roles.contains(&role)
+    }
 }
 
 /// Who may ever hold a cluster's keys. It is part of the cluster's id, so nobody can widen it.
@@ -133,16 +164,13 @@ impl Roster {
         firmware: Bytes,
         owner: Option<PublicKey>,
     ) -> Self {
-        let member = Member { platform, measurement, firmware, roles: vec![Role::Keeper, Role::Worker] };
+        let member = Member { platform, measurement, firmware, cpu: None, roles: vec![Role::Keeper, Role::Worker] };
         Self { members: vec![member], witnesses: Vec::new(), owner }
     }
 
     /// The entry by which a node with this platform and measurement may take `role`.
     pub fn entry(&self, platform: Platform, measurement: &Measurement, role: Role) -> Option<&Member> {
-        self.members.iter().find(|member| {
-            let measured = member.measurement.as_ref().map_or(platform == Platform::Sim, |own| own == measurement);
-            member.platform == platform && measured && member.roles.contains(&role)
-        })
+        self.members.iter().find(|member| member.admits(platform, measurement, role))
     }
 }
 

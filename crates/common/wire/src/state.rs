@@ -1,10 +1,11 @@
 //! What the state engine stores, and what is asked of it. `docs/formats.md` describes its packed rows.
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, Name, WriterId, fixed_bytes};
+use cloister_crypto::{Digest, Name, Sealed, WriterId, fixed_bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{self, size};
+use crate::witness::{Era, Head};
 use crate::{Format, Label};
 
 fixed_bytes!(
@@ -16,7 +17,7 @@ fixed_bytes!(
 /// A block of a log. It names one history: all that came before that block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
-    /// Counts the times that the owner has restarted the history. This release knows only era 0.
+    /// The era of the witnesses under which it was read or written.
     pub era: u32,
     /// Who wrote the block.
     pub writer: Stint,
@@ -40,6 +41,12 @@ pub struct Batch {
     pub report: Option<Report>,
     /// In another log: the leader has ended it with this block.
     pub closes: bool,
+    /// The era of its writer's witnesses.
+    #[serde(default, skip_serializing_if = "Era::is_first")]
+    pub era: Era,
+    /// In the strong log: the term for which its writer, or one before, may answer reads without asking anyone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease_ms: Option<u64>,
 }
 
 impl Format for Batch {
@@ -74,6 +81,30 @@ pub struct Cut {
     pub time: u64,
     /// Whether the block before it ended the log.
     pub closed: bool,
+    /// The number of that block's era.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub era: u32,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl From<Cut> for Head {
+    fn from(cut: Cut) -> Self {
+        Self { era: cut.era, next: cut.next, hash: cut.previous }
+    }
+}
+
+/// A block that is durable and witnessed. It saves its hearers from asking the host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Notice {
+    /// Its writer, unless it is of the strong log.
+    pub member: Option<Stint>,
+    /// Its place.
+    pub position: u64,
+    /// The block.
+    pub block: Sealed,
 }
 
 /// A writer of eventual buckets, with a log of its own.
@@ -156,7 +187,7 @@ pub fn check_row(key: &[u8], value: Option<&[u8]>) -> Result<(), String> {
     if is_uneven { Err(format!("a chunk of an array has {} bytes", 8 * CHUNK)) } else { Ok(()) }
 }
 
-/// What the keys of an app's queue start with. They lie before all keys of buckets.
+/// What the keys of an app's queue and counters start with. They lie before all keys of buckets.
 pub const QUEUE_ROWS: u8 = 0;
 
 /// A question about an app's state.

@@ -7,15 +7,19 @@ use serde::{Deserialize, Serialize};
 use crate::Format;
 use crate::api::LogLine;
 use crate::manifest::Version;
+use crate::witness::Era;
 
 /// A cluster's own keys, sealed under the platform's key.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
-    /// The key from which its signing key and its storage keys are derived.
+    /// The key from which its storage keys are derived.
     pub root: SecretKey,
     /// The CA's P-256 key, in PKCS #8.
     pub ca: Bytes,
+    /// The seed of its signing key. A cluster of one machine derives that from the root too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<SecretKey>,
 }
 
 impl Format for Identity {
@@ -65,6 +69,9 @@ pub struct AppRecord {
     /// Versions that it has dropped, and that queued calls still ran on at its last change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lingering: Vec<Version>,
+    /// The era of its last change. In any other it is frozen.
+    #[serde(default, skip_serializing_if = "Era::is_first")]
+    pub era: Era,
 }
 
 impl Format for AppRecord {

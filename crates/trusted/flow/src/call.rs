@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cloister_crypto::Hasher;
-use cloister_runtime::{Answer, Call, Failure, Flow, Function, Part, Report, Siblings};
+use cloister_runtime::{Answer, Call, Failure, Flow, Part, Report, Siblings};
 use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::receipt::{self, Outcome};
 use cloister_wire::{Label, limits};
@@ -22,7 +22,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::message::{Held, Message};
 use crate::run::{Link, Run};
-use crate::stage::Seat;
+use crate::stage::Entered;
 
 /// How often a queued step looks whether its function has room.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -41,7 +41,8 @@ pub(crate) struct Site {
 impl Site {
     pub async fn call(self, name: &Label, request: Request<Flow>) -> Result<Message, Problem> {
         let entered = self.cancel.run_until_cancelled(self.enter(name)).await;
-        let (function, seat) = entered.unwrap_or(Err(Failure::Interrupted.into())).map_err(|it| self.refuse(it))?;
+        let (function, seat, slot) =
+            entered.unwrap_or(Err(Failure::Interrupted.into())).map_err(|it| self.refuse(it))?;
         let (run, (ending, ended)) = (&self.run, oneshot::channel());
         // Whatever a function has called ends with it.
         let may_call = run.stage.current().1.functions.get(name).is_some_and(|spec| !spec.calls.is_empty());
@@ -60,7 +61,7 @@ impl Site {
         };
         let session = run.once.as_ref().map(|once| once.session.clone());
         let part = Some(Part { session, siblings, cancel: self.cancel.clone() });
-        let call = Call { request, stdio: false, state: run.stage.state(), spares: None, part, on_end };
+        let call = Call { request, stdio: false, state: run.stage.state(), spares: None, part, slot, on_end };
         let mut response = Box::pin(function.call(call)).await.map_err(|problem| self.refuse(problem))?;
 
         header::strip(response.headers_mut());
@@ -76,7 +77,7 @@ impl Site {
         Ok(Response::from_parts(head, output.boxed_unsync()))
     }
 
-    async fn enter(&self, function: &Label) -> Result<(Arc<Function>, Seat), Problem> {
+    async fn enter(&self, function: &Label) -> Result<Entered, Problem> {
         let waits = self.step.is_some() && self.run.once.as_ref().is_some_and(|once| once.is_queued);
         loop {
             match self.run.stage.enter(function).await {

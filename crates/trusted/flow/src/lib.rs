@@ -20,4 +20,4 @@ pub use events::Event;
 pub use message::Held;
 pub use queue::{Asker, Queue, Verdict};
 pub use run::Run;
-pub use stage::{Seat, Stage};
+pub use stage::{Entered, Seat, Stage};

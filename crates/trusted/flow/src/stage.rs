@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use cloister_crypto::PublicKey;
+use cloister_crypto::{PublicKey, WriterId};
 use cloister_runtime::{Function, Share};
-use cloister_state::Store;
+use cloister_state::{Lock, Store};
 use cloister_wire::Label;
 use cloister_wire::api::Problem;
 use cloister_wire::manifest::{Manifest, Version};
@@ -13,6 +13,9 @@ use futures::future::BoxFuture;
 
 /// A right to run, which ends when this is dropped.
 pub type Seat = Box<dyn Send + Sync>;
+
+/// A function, the right to call it once, and in a cluster the slot that this rests on.
+pub type Entered = (Arc<Function>, Seat, Option<Lock>);
 
 /// One version of an app, on this worker.
 pub trait Stage: Send + Sync {
@@ -38,7 +41,13 @@ pub trait Stage: Send + Sync {
     fn load<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<Arc<Function>, Problem>>;
 
     /// Readies one call within such a run.
-    fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<(Arc<Function>, Seat), Problem>>;
+    fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<Entered, Problem>>;
+
+    /// Whether the worker that claimed a step at that time, which is not this one, is likely to be at work still.
+    fn may_live(&self, node: WriterId, claimed_ms: u64) -> bool;
+
+    /// Whether a worker that lives leads the app's state.
+    fn is_led(&self) -> bool;
 
     /// Adds a line to the app's log.
     fn log(&self, target: &str, text: &str);

@@ -13,6 +13,7 @@ use cloister_wire::manifest::{Manifest, Version};
 use cloister_wire::queue::Inbox;
 use cloister_wire::state::{Position, Writes};
 use cloister_wire::stored::AppRecord;
+use cloister_wire::witness::Era;
 use cloister_wire::{AppId, Format, Label, Malformed, limits};
 
 /// An app between two changes.
@@ -44,6 +45,7 @@ impl App {
             born: 0,
             versions: Vec::new(),
             lingering: Vec::new(),
+            era: Era::default(),
         };
         let (manifests, lingering, secrets, positions) = Default::default();
         Self { id: AppId::new(&owner, &name), name, record, manifests, lingering, secrets, positions }
@@ -87,14 +89,19 @@ impl App {
     pub fn may_drop_a_version(&self, action: &Action) -> bool {
         match action {
             Action::Deploy(_) if self.record.versions.len() >= limits::VERSIONS_KEPT => true,
-            Action::Deploy(_) | Action::SetSecret { .. } => !self.lingering.is_empty(),
+            Action::Deploy(_) | Action::SetSecret { .. } | Action::NewEra(_) => !self.lingering.is_empty(),
             Action::Rollback(_) => true,
             Action::Delete => false,
         }
     }
 
-    /// What `viewer` may learn of the app.
-    pub fn describe(&self, viewer: Option<PublicKey>) -> AppInfo {
+    /// The cluster's era, if the app is frozen until its owner signs that.
+    pub fn awaits(&self, era: Era) -> Option<Era> {
+        (self.record.key.is_some() && self.record.era != era).then_some(era)
+    }
+
+    /// What `viewer` may learn of the app, in a cluster of that era.
+    pub fn describe(&self, viewer: Option<PublicKey>, era: Era) -> AppInfo {
         let details = (viewer == Some(self.record.owner)).then(|| {
             let current = self.manifests.last();
             let mut earlier = self.record.versions.clone();
@@ -111,14 +118,15 @@ impl App {
         });
         let inbox =
             self.record.key.as_ref().map(|key| Inbox { queue: queue_name(key), key: inbox_key(key).recipient() });
-        AppInfo { name: self.name.clone(), id: self.id, owner: self.record.owner, inbox, details }
+        let (awaits, era) = (self.awaits(era), self.record.era.number);
+        AppInfo { name: self.name.clone(), id: self.id, owner: self.record.owner, inbox, era, awaits, details }
     }
 
     /// The writes that carry out `change`, with `key` as the app's key. Versions `in_use` linger if it drops them.
-    pub(crate) fn writes(&self, change: &Change, key: &SecretKey, in_use: &[Version]) -> Writes {
+    pub(crate) fn writes(&self, change: &Change, (key, era): (&SecretKey, Era), in_use: &[Version]) -> Writes {
         let (name, old) = (&self.name, &self.record);
         let mut new =
-            AppRecord { counter: change.counter, time_ms: change.time_ms, key: Some(key.clone()), ..old.clone() };
+            AppRecord { counter: change.counter, time_ms: change.time_ms, key: Some(key.clone()), era, ..old.clone() };
         if old.key.is_none() {
             new.born = change.counter;
         }
@@ -137,6 +145,7 @@ impl App {
             Action::SetSecret { name: secret, value } => {
                 writes.push((secret_key(name, secret), Some(value.clone().into())))
             }
+            Action::NewEra(_) => {}
             Action::Delete => {
                 (new.key, new.versions) = (None, Vec::new());
                 writes.extend(self.secrets.keys().map(|secret| (secret_key(name, secret), None)));

@@ -11,9 +11,10 @@ use cloister_wire::host::Halt;
 use cloister_wire::roster::ClusterId;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, Error, ExtendedKeyUsagePurpose,
-    GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SerialNumber, date_time_ymd,
+    GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, PKCS_ECDSA_P256_SHA256, PublicKeyData,
+    SerialNumber, SignatureAlgorithm, date_time_ymd,
 };
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, ServerName};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const CA_DAYS: u32 = 365;
@@ -23,8 +24,19 @@ const SERVER_DAYS: u32 = 90;
 pub struct Authority {
     params: CertificateParams,
     key: KeyPair,
-    /// The key of this run's server certificates.
-    server_key: KeyPair,
+}
+
+/// A node's P-256 public key, as an uncompressed point.
+struct ServerKey<'a>(&'a [u8]);
+
+impl PublicKeyData for ServerKey<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
 }
 
 impl Authority {
@@ -39,11 +51,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        Ok(Self {
-            params,
-            key: KeyPair::try_from(key).map_err(failed)?,
-            server_key: KeyPair::generate().map_err(failed)?,
-        })
+        Ok(Self { params, key: KeyPair::try_from(key).map_err(failed)? })
     }
 
     /// The CA's certificate, good for `host` alone.
@@ -66,20 +74,15 @@ impl Authority {
         Ok(params.self_signed(&self.key)?.into())
     }
 
-    /// A server certificate for `host`, on [`Authority::server_key`].
-    pub fn issue(&self, host: &str) -> Result<CertificateDer<'static>, Error> {
+    /// A server certificate for `host`, on a node's `key`.
+    pub fn issue(&self, host: &str, key: &[u8]) -> Result<CertificateDer<'static>, Error> {
         let mut params = dated(CertificateParams::new([host.to_owned()])?, SERVER_DAYS);
         params.distinguished_name = named("Cloister node".into());
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        Ok(params.signed_by(&self.server_key, &Issuer::from_params(&self.params, &self.key))?.into())
-    }
-
-    /// The key of the certificates that [`Authority::issue`] makes.
-    pub fn server_key(&self) -> PrivateKeyDer<'static> {
-        PrivatePkcs8KeyDer::from(self.server_key.serialize_der()).into()
+        Ok(params.signed_by(&ServerKey(key), &Issuer::from_params(&self.params, &self.key))?.into())
     }
 }
 
@@ -98,6 +101,6 @@ fn dated(mut params: CertificateParams, days: u32) -> CertificateParams {
     params
 }
 
-fn failed(cause: Error) -> Halt {
+pub(crate) fn failed(cause: Error) -> Halt {
     Halt::Failed(format!("cannot set up the cluster's CA: {cause}"))
 }

@@ -1,81 +1,53 @@
-//! A cluster's birth, and the keys that it keeps from then on.
+//! The keys that a cluster keeps, and what each is for.
 
-use std::io;
 use std::sync::Arc;
 
-use cloister_crypto::{Digest, Mac, Name, PublicKey, Purpose, SecretKey, SigningKey};
-use cloister_state::{Cache, Log, Mailbox, Session, Shelf, Store, Tuning, Vault};
+use bytes::Bytes;
+use cloister_crypto::{Mac, PublicKey, Purpose, SecretKey};
+use cloister_state::{Cache, Log, Mailbox, Peers, Shelf, Store, Tuning, Vault};
 use cloister_tee::Tee;
-use cloister_wire::attestation::{Attestation, ReportData, Statement, Subject};
+use cloister_wire::AppId;
+use cloister_wire::api::{Cause, Problem};
+use cloister_wire::attestation::{Attestation, ReportData, Subject};
 use cloister_wire::host::{Halt, Launch};
-use cloister_wire::manifest::Consistency;
 use cloister_wire::roster::{ClusterId, Genesis, Roster};
-use cloister_wire::stored::Identity;
-use cloister_wire::{AppId, Format, Signed};
+use rcgen::{KeyPair, PublicKeyData};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
 use crate::app::queue_name;
-use crate::authority::Authority;
-use crate::platform::{self, Footing};
+use crate::authority::failed;
+use crate::voice::Voice;
 
-const IDENTITY: &str = "the cluster's identity (or its roster, or the sealing key has changed)";
-const RECORDS: &str = "the keeper's records";
+pub(crate) const RECORDS: &str = "the keeper's records";
 
 /// The cluster that this node belongs to.
 pub struct Cluster {
     tee: Arc<dyn Tee>,
-    vault: Vault,
-    genesis: Genesis,
+    pub(crate) vault: Vault,
+    pub(crate) genesis: Genesis,
     id: ClusterId,
     root: SecretKey,
-    firmware_key: Option<SecretKey>,
-    signer: SigningKey,
-    authority: Authority,
+    /// A secret of this node's, if others who hold the root must not be able to seal machine code for it.
+    pub(crate) own_key: Option<SecretKey>,
+    pub(crate) voice: Voice,
+    /// The key of this run's server certificates.
+    server_key: KeyPair,
     marks: Mac,
     cache: Arc<Cache>,
     tuning: Tuning,
 }
 
 impl Cluster {
-    /// Opens the cluster that the host stores, with its records, or creates one if it stores none.
-    pub(crate) async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<(Self, Store), Halt> {
-        let Footing { roster, sealing_key, firmware_key } = platform::footing(&tee, launch).await?;
-        let (tee_seals, sealing_key) = (sealing_key.is_some(), sealing_key.unwrap_or_else(SecretKey::generate));
-        // The one name that is no keyed hash: it is needed before there is a key, and a wrong
-        // sealing key must fail to open the identity, not fail to find it.
-        let name = Name(Digest::of(b"cloister identity").0);
-        let shelf = Shelf::new(vault.clone(), sealing_key, Purpose::Identity, name);
-        // A founding that was cut short has left an identity, which a node without a sealing key cannot open.
-        let stored = match launch.roster {
-            Some(_) => Some(shelf.require(name, IDENTITY).await?),
-            None if tee_seals => shelf.get(name, IDENTITY).await?,
-            None => None,
-        };
-        let identity = match &stored {
-            Some(bytes) => Identity::decode(bytes).map_err(|cause| Halt::Misconfigured(cause.to_string()))?,
-            None => Identity { root: SecretKey::generate(), ca: Authority::generate_key()?.into() },
-        };
-
+    pub(crate) fn new(
+        (tee, vault, launch): (Arc<dyn Tee>, Vault, &Launch),
+        genesis: Genesis,
+        root: SecretKey,
+        voice: Voice,
+    ) -> Result<Self, Halt> {
+        let (id, marks) = (genesis.id(), Mac::new(&root.derive("cloister marks", &[])));
         let (cache, tuning) = (Cache::new(launch.cache), Tuning::new(launch.quota, launch.cache));
-        let (key, unlimited) = (identity.root.derive("cloister records", &[]), Tuning { quota: u64::MAX, ..tuning });
-        let records = Store::new(vault.clone(), key, RECORDS, cache.clone(), unlimited, None);
-        if stored.is_none() {
-            // The log starts before the identity exists, so an identity with no log is never honest.
-            let session = Session::new(records.clone());
-            session.commit(Consistency::Strong, Vec::new(), vec![("founded".into(), Some("".into()))]).await?;
-            session.settle().await?;
-            shelf.put(name, &identity.encode()).await?;
-        }
-        records.open().await?;
-        if records.positions().is_empty() {
-            return Err(vault.tampered(RECORDS, "they are missing").into());
-        }
-
-        let signer = SigningKey::from_seed(&identity.root.derive("cloister cluster key", &[]));
-        let genesis = Genesis { key: signer.public(), roster };
-        let id = genesis.id();
-        let authority = Authority::new(&identity.ca, id)?;
-        let (marks, root) = (Mac::new(&identity.root.derive("cloister marks", &[])), identity.root);
-        Ok((Self { tee, vault, genesis, id, root, firmware_key, signer, authority, marks, cache, tuning }, records))
+        let server_key = KeyPair::generate().map_err(failed)?;
+        Ok(Self { tee, vault, genesis, id, root, own_key: None, voice, server_key, marks, cache, tuning })
     }
 
     /// The cluster's id.
@@ -88,18 +60,28 @@ impl Cluster {
         &self.genesis.roster
     }
 
-    /// The cluster's certificate authority.
-    pub fn authority(&self) -> &Authority {
-        &self.authority
+    /// States `subject`, and has the platform vouch for the statement. A session gets the CA for `host`.
+    pub async fn attest(&self, subject: Subject, host: Option<String>) -> Result<Attestation, Problem> {
+        let statement = self.voice.vouch(&self.genesis, subject, host).await?;
+        let evidence = cloister_mesh::evidence(&self.tee, &self.vault, ReportData::of(&statement)).await;
+        let none = |cause| Cause::Unavailable.because(format!("the node cannot make evidence at present: {cause}"));
+        Ok(Attestation { evidence: evidence.map_err(none)?, statement })
     }
 
-    /// States `subject`, and has the platform vouch for the statement.
-    pub async fn attest(&self, subject: Subject) -> io::Result<Attestation> {
-        let statement = Signed::new(&Statement { genesis: self.genesis.clone(), subject }, &self.signer);
-        Ok(Attestation {
-            evidence: platform::evidence(&self.tee, &self.vault, ReportData::of(&statement)).await?,
-            statement,
-        })
+    /// A server certificate for `host`, on [`Cluster::server_key`].
+    pub async fn certify(&self, host: &str) -> Result<CertificateDer<'static>, Problem> {
+        let key = Bytes::copy_from_slice(self.server_key.der_bytes());
+        Ok(self.voice.certify(host.into(), key).await?.to_vec().into())
+    }
+
+    /// The key of those certificates.
+    pub fn server_key(&self) -> PrivateKeyDer<'static> {
+        PrivatePkcs8KeyDer::from(self.server_key.serialize_der()).into()
+    }
+
+    pub(crate) fn records(&self, peers: Option<Arc<dyn Peers>>) -> Store {
+        let (key, unlimited) = (self.root.derive("cloister records", &[]), Tuning { quota: u64::MAX, ..self.tuning });
+        Store::new(self.vault.clone(), key, RECORDS, self.cache.clone(), unlimited, peers)
     }
 
     /// Where the machine code of an app, of an owner's plugins or of the public ones is cached.
@@ -109,7 +91,7 @@ impl Cluster {
     fn machine_code(&self, id: &[&[u8]]) -> Shelf {
         let key = self.root.derive("cloister machine code", id);
         let space = key.name("cloister space", &[]);
-        let key = self.firmware_key.iter().fold(key, |key, own| own.derive("cloister machine code", &[key.expose()]));
+        let key = self.own_key.iter().fold(key, |key, own| own.derive("cloister machine code", &[key.expose()]));
         Shelf::new(self.vault.clone(), key, Purpose::MachineCode, space)
     }
 
@@ -129,9 +111,9 @@ impl Cluster {
     }
 
     /// The buckets of the app with this `key`.
-    pub fn state(&self, key: &SecretKey) -> Store {
+    pub fn state(&self, key: &SecretKey, peers: Option<Arc<dyn Peers>>) -> Store {
         let key = key.derive("cloister state", &[]);
-        Store::new(self.vault.clone(), key, "the app's state", self.cache.clone(), self.tuning, None)
+        Store::new(self.vault.clone(), key, "the app's state", self.cache.clone(), self.tuning, peers)
     }
 
     /// Where the app with this `key` keeps the data of its queued calls, and their envelopes.

@@ -1,57 +1,85 @@
-//! Who may change what, and making a change durable.
+//! The keeper's records as this node has read them: the apps, and the workers that hold leases.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use bytes::Bytes;
-use cloister_crypto::{Name, PublicKey, SecretKey};
+use cloister_crypto::{Name, PublicKey, WriterId};
 use cloister_state::{Session, Store, StoreError, Vault};
 use cloister_tee::Tee;
 use cloister_wire::api::{Cause, Problem};
-use cloister_wire::change::{Action, Change};
 use cloister_wire::host::{Halt, Launch, Owners};
-use cloister_wire::manifest::{Consistency, Version, check_secret_name};
-use cloister_wire::state::{Found, Position, Read};
-use cloister_wire::{AppId, Format, Label, Verified, limits};
+use cloister_wire::manifest::Consistency;
+use cloister_wire::peer::Enlisted;
+use cloister_wire::roster::Role;
+use cloister_wire::state::{Found, Position, Read, Writes};
+use cloister_wire::witness::Era;
+use cloister_wire::{Format, Label, Malformed, limits};
 use parking_lot::RwLock;
+use tokio::sync::{Notify, watch};
 
-use crate::app::{App, app_key, queue_name};
-use crate::cluster::Cluster;
+use crate::app::{App, queue_name};
+use crate::cluster::{Cluster, RECORDS};
+use crate::founding;
+
+/// What the records of workers start with. No app has such a name.
+pub(crate) const WORKERS: &str = "~workers/";
+
+/// The workers that hold leases.
+pub(crate) type Workers = Arc<HashMap<WriterId, Enlisted>>;
 
 /// Holds a cluster's apps.
 pub struct Keeper {
     cluster: Cluster,
-    owners: Owners,
-    records: Store,
-    /// Held for a change. It has the term of the records at which all apps were last decoded.
-    decoded: tokio::sync::Mutex<u64>,
+    pub(crate) owners: Owners,
+    pub(crate) records: Store,
+    /// Held while the records are read or changed.
+    progress: tokio::sync::Mutex<Progress>,
+    /// Counts the looks at the records that have begun.
+    begun: AtomicU64,
+    /// How many blocks of the records have been decoded.
+    decoded: AtomicU64,
     /// The records, decoded. Calls read this, and never wait for a write.
     apps: RwLock<HashMap<Label, Arc<App>>>,
     /// The app of each queue.
     queues: RwLock<HashMap<Name, Label>>,
+    pub(crate) workers: watch::Sender<Workers>,
+    /// Is told of each change to an app.
+    pub changed: Notify,
 }
 
-/// A change that the app's owner signed, for this cluster and this moment in the app's history.
-/// Only [`Keeper::authorise`] makes one.
-#[non_exhaustive]
-pub struct Authorised {
-    /// The change.
-    pub change: Change,
-    /// The app's id.
-    pub app: AppId,
-    /// The app's key: a new one, if the app has none.
-    pub key: SecretKey,
-    /// Its owner.
-    pub signer: PublicKey,
+struct Progress {
+    /// The last look that has ended, and how.
+    looked: (u64, Result<(), Problem>),
+    /// What the records that have yet to be decoded start with.
+    undecoded: BTreeSet<Bytes>,
+}
+
+/// Up to its first slash.
+fn group(key: &Bytes) -> Bytes {
+    key.slice(..key.iter().position(|byte| *byte == b'/').map_or(key.len(), |at| at + 1))
+}
+
+fn unreadable(cause: Malformed) -> StoreError {
+    StoreError::Refused(Cause::Unavailable.because(cause))
 }
 
 impl Keeper {
-    /// Opens the cluster that the host stores, or creates one, and checks all its records.
+    /// Opens the cluster of one machine that the host stores, or creates one, and checks all its records.
     pub async fn open(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> Result<Self, Halt> {
-        let (cluster, records) = Cluster::open(tee, vault, launch).await?;
-        let (owners, decoded) = (launch.owners.clone(), records.term().into());
-        let keeper = Self { cluster, owners, records, decoded, apps: RwLock::default(), queues: RwLock::default() };
-        keeper.decode("").await?;
+        let (cluster, records) = founding::alone(tee, vault, launch).await?;
+        Self::new(records, cluster, launch).await
+    }
+
+    pub(crate) async fn new(records: Store, cluster: Cluster, launch: &Launch) -> Result<Self, Halt> {
+        // The operator's guard stands at the workers, where owners come in.
+        let is_keeper = launch.part.as_ref().is_some_and(|part| part.role == Role::Keeper);
+        let owners = if is_keeper { Owners::Any } else { launch.owners.clone() };
+        let progress = Progress { looked: (0, Ok(())), undecoded: BTreeSet::new() }.into();
+        let (begun, decoded, apps, queues, workers, changed) = Default::default();
+        let keeper = Self { cluster, owners, records, progress, begun, decoded, apps, queues, workers, changed };
+        keeper.decode(&mut *keeper.progress.lock().await).await?;
         Ok(keeper)
     }
 
@@ -84,49 +112,23 @@ impl Keeper {
         apps
     }
 
-    /// Checks that `owner` may have apps here at all.
-    pub fn admit(&self, owner: PublicKey) -> Result<(), Problem> {
-        match (self.cluster.roster().owner, &self.owners) {
-            (Some(only), _) if only != owner => Err(Cause::Forbidden
-                .because(format!("this cluster was made for one owner, {only}, and your key is {owner}"))),
-            (None, Owners::Only(admitted)) if !admitted.contains(&owner) => Err(Cause::Forbidden.because(format!(
-                "the operator has not admitted your key; they can, with `cloister up --admit {owner}`"
-            ))),
-            _ => Ok(()),
-        }
+    pub(crate) fn app_count(&self) -> usize {
+        self.apps.read().len()
     }
 
-    /// Checks a signed change against the app as it is now.
-    pub fn authorise(&self, signed: Verified<Change>) -> Result<Authorised, Problem> {
-        let Verified { signer, value: change, .. } = signed;
-        let app = self.check(&change, signer)?;
-        let key = app.record.key.clone().unwrap_or_else(SecretKey::generate);
-        Ok(Authorised { change, app: app.id, key, signer })
+    /// The era of this node's witnesses.
+    pub fn era(&self) -> Era {
+        self.cluster.vault.era()
     }
 
-    /// Makes a change durable, and then visible. After an error it may still take effect.
-    ///
-    /// The versions `in_use` are kept, though the change may drop them.
-    pub async fn commit(&self, authorised: &Authorised, in_use: &[Version]) -> Result<Arc<App>, Problem> {
-        let Authorised { change, key, signer, .. } = authorised;
-        let mut decoded = self.decoded.lock().await;
-        self.catch_up(&mut decoded).await?;
-        let (app, session) = (self.check(change, *signer)?, Session::new(self.records.clone()));
-        let old = (app.record.counter > 0).then(|| (app_key(&app.name), app.record.encode().into()));
-        let unchanged = (Read::Key(app_key(&app.name)), Found { entries: Vec::from_iter(old), next: None });
-        let is_made = session.commit(Consistency::Strong, vec![unchanged], app.writes(change, key, in_use)).await?;
-        session.settle().await?;
-        // If decoding fails, the next change decodes everything.
-        let term = std::mem::replace(&mut *decoded, u64::MAX);
-        self.decode(&format!("{}/", app.name)).await?;
-        *decoded = term;
-        let overtaken = || Cause::Conflict.because(format!("app `{}` has had another change", app.name));
-        self.app(change.app.as_str()).filter(|_| is_made).ok_or_else(overtaken)
-    }
-
-    /// Learns whether a change whose write failed took effect after all.
+    /// Learns of every change that was made before this call, without relying on any clock. Callers share their rounds.
     pub async fn settle(&self) -> Result<(), Problem> {
-        Ok(self.catch_up(&mut *self.decoded.lock().await).await?)
+        let (before, mut progress) = (self.begun.load(SeqCst), self.progress.lock().await);
+        if progress.looked.0 <= before {
+            let number = self.begun.fetch_add(1, SeqCst) + 1;
+            progress.looked = (number, self.catch_up(&mut progress).await.map_err(Problem::from));
+        }
+        progress.looked.1.clone()
     }
 
     /// Whether those blocks are part of the records' history.
@@ -134,92 +136,98 @@ impl Keeper {
         Ok(self.records.reaches(positions).await?)
     }
 
+    /// Comes as far as a keeper says that the records are.
+    pub(crate) async fn reach(&self, positions: &[Position]) -> Result<(), Problem> {
+        let is_behind = || positions.first().is_some_and(|it| it.sequence > self.sequence());
+        if is_behind() {
+            self.settle().await?;
+        }
+        if is_behind() || !self.reaches(positions).await? {
+            return Err(self.cluster.vault.tampered(RECORDS, "blocks that a keeper has written are missing").into());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn sequence(&self) -> u64 {
+        self.decoded.load(SeqCst)
+    }
+
     /// Frees what the records hold in memory, if that is worth a checkpoint.
     pub async fn tidy(&self) -> Result<(), StoreError> {
         self.records.tidy().await
     }
 
-    async fn catch_up(&self, decoded: &mut u64) -> Result<(), StoreError> {
-        self.records.refresh().await?;
-        let term = self.records.term();
-        if term != *decoded {
-            self.decode("").await?;
+    /// Makes the writes that `plan` gives for the newest records, if its reads still hold. Tells whether they did.
+    pub(crate) async fn edit(
+        &self,
+        plan: impl FnOnce() -> Result<(Vec<(Read, Found)>, Writes), Problem>,
+    ) -> Result<bool, Problem> {
+        let mut progress = self.progress.lock().await;
+        self.catch_up(&mut progress).await?;
+        let ((checks, writes), session) = (plan()?, Session::new(self.records.clone()));
+        progress.undecoded.extend(writes.iter().map(|(key, _)| group(key)));
+        let is_made = session.commit(Consistency::Strong, checks, writes).await?;
+        session.settle().await?;
+        Ok(self.decode(&mut progress).await.map(|()| is_made)?)
+    }
+
+    async fn catch_up(&self, progress: &mut Progress) -> Result<(), StoreError> {
+        self.records.catch_up().await?;
+        self.decode(progress).await
+    }
+
+    async fn decode(&self, Progress { undecoded, .. }: &mut Progress) -> Result<(), StoreError> {
+        let sequence = self.records.positions().first().map_or(0, |it| it.sequence);
+        match self.records.take_changes() {
+            Some(keys) => undecoded.extend(keys.iter().map(group)),
+            None => *undecoded = [Bytes::new()].into(),
         }
-        *decoded = term;
+        while let Some(prefix) = undecoded.first() {
+            let (term, records) = (self.records.term(), self.scan(prefix).await?);
+            // Else a change may have come between two pages.
+            if self.records.term() == term {
+                self.adopt(prefix, &records).map_err(unreadable)?;
+                undecoded.pop_first();
+            }
+        }
+        self.decoded.store(sequence, SeqCst);
         Ok(())
     }
 
-    /// Decodes the apps whose records start with `prefix`.
-    async fn decode(&self, prefix: &str) -> Result<(), StoreError> {
-        let (session, prefix) = (Session::new(self.records.clone()), Bytes::from(prefix.to_owned()));
-        let (mut records, mut next) = (BTreeMap::new(), Some(Bytes::new()));
+    pub(crate) async fn scan(&self, prefix: &Bytes) -> Result<BTreeMap<Bytes, Bytes>, StoreError> {
+        let (session, mut records, mut next) =
+            (Session::new(self.records.clone()), BTreeMap::new(), Some(Bytes::new()));
         while let Some(from) = next {
             let page = Read::Range { prefix: prefix.clone(), from, limit: limits::SCAN, values: true };
-            let found = session.read(Consistency::Strong, &page).await?;
+            let found = session.read_local(&page).await?;
             records.extend(found.entries);
             next = found.next;
         }
+        session.settle().await.map(|()| records)
+    }
+
+    fn adopt(&self, prefix: &[u8], records: &BTreeMap<Bytes, Bytes>) -> Result<(), Malformed> {
+        if WORKERS.as_bytes().starts_with(prefix) {
+            let rows = records.iter().filter(|(key, _)| key.starts_with(WORKERS.as_bytes()));
+            let workers = rows.map(|(_, value)| Enlisted::decode(value).map(|it| (it.node, it)));
+            self.workers.send_replace(Arc::new(workers.collect::<Result<_, _>>()?));
+        }
         for name in records.keys().filter_map(|key| App::name_in(key)).collect::<BTreeSet<_>>() {
-            let app = App::load(name.clone(), &records, self.records.positions());
-            let app = app.map_err(|cause| StoreError::Refused(Cause::Unavailable.because(cause)))?;
+            let app = App::load(name.clone(), records, self.records.positions())?;
             if self.app(name.as_str()).is_none_or(|old| old.record.counter != app.record.counter) {
                 let queue = app.record.key.as_ref().map(queue_name);
                 let old = self.apps.write().insert(name.clone(), Arc::new(app));
                 let mut queues = self.queues.write();
                 old.and_then(|old| queues.remove(&queue_name(old.record.key.as_ref()?)));
                 queues.extend(queue.map(|queue| (queue, name)));
+                self.changed.notify_waiters();
             }
         }
         Ok(())
     }
 
-    /// Returns the app that `change` applies to.
-    fn check(&self, change: &Change, signer: PublicKey) -> Result<Arc<App>, Problem> {
-        let name = &change.app;
-        if change.cluster != self.cluster.id() {
-            return Err(Cause::Forbidden.because("the change was signed for another cluster"));
-        }
-        self.admit(signer)?;
-        let app = self.app(name.as_str()).unwrap_or_else(|| Arc::new(App::unborn(name.clone(), signer)));
-        if app.record.owner != signer {
-            return Err(
-                Cause::Forbidden.because(format!("the name `{name}` belongs to another owner, {}", app.record.owner))
-            );
-        }
-        if change.counter != app.record.counter + 1 {
-            return Err(
-                Cause::Conflict.because(format!("app `{name}` has had another change since this one was signed"))
-            );
-        }
-        if app.record.counter == 0 && self.apps.read().len() >= limits::APPS {
-            return Err(Cause::OverLimit.because(format!("this cluster is at its limit of {} apps", limits::APPS)));
-        }
-        if app.record.key.is_none() && matches!(change.action, Action::Rollback(_) | Action::Delete) {
-            return Err(no_such_app(name));
-        }
-        check_action(&app, &change.action).map_err(|cause| Cause::Invalid.because(cause))?;
-        Ok(app)
-    }
-}
-
-fn no_such_app(name: &Label) -> Problem {
-    Cause::NotFound.because(format!("there is no app `{name}`"))
-}
-
-fn check_action(app: &App, action: &Action) -> Result<(), String> {
-    match action {
-        Action::Deploy(manifest) if manifest.name != app.name => Err("the manifest is another app's".into()),
-        Action::Deploy(manifest) => manifest.check(),
-        Action::Rollback(to) if app.record.versions.iter().rev().nth(1) != Some(to) => {
-            Err(format!("{to} is not the version before the current one"))
-        }
-        Action::SetSecret { value, .. } if value.len() as u64 > limits::SECRET => {
-            Err(format!("the secret is over the limit of {}", limits::size(limits::SECRET)))
-        }
-        Action::SetSecret { name, .. } if !app.secrets.contains_key(name) && app.secrets.len() >= limits::SECRETS => {
-            Err(format!("the app is at its limit of {} secrets", limits::SECRETS))
-        }
-        Action::SetSecret { name, .. } => check_secret_name(name),
-        Action::Rollback(_) | Action::Delete => Ok(()),
+    /// The worker that has been here longest. It alone makes changes, sweeps and schedules, so that none of those race.
+    pub fn steward(&self) -> Option<WriterId> {
+        self.workers.borrow().values().min_by_key(|it| it.seniority).map(|it| it.node)
     }
 }

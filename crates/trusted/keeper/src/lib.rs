@@ -5,11 +5,21 @@
 
 mod app;
 mod authority;
+mod changes;
 mod cluster;
+mod founding;
+mod joining;
 mod keeper;
+mod keepers;
+mod office;
 mod platform;
+mod tenure;
+mod voice;
 
 pub use app::{App, inbox_key};
-pub use authority::Authority;
+pub use changes::Authorised;
 pub use cluster::Cluster;
-pub use keeper::{Authorised, Keeper};
+pub use joining::Joined;
+pub use keeper::Keeper;
+pub use office::Office;
+pub use tenure::Tenure;

@@ -1,16 +1,15 @@
 //! What a cluster needs of the platform under it: a place on the roster, a sealing key, and evidence.
 
-use std::io;
 use std::sync::Arc;
 
 use cloister_crypto::SecretKey;
-use cloister_state::Vault;
+use cloister_mesh::report;
 use cloister_tee::Tee;
 use cloister_verify::{Claimed, claimed};
 use cloister_wire::Format;
-use cloister_wire::attestation::{Evidence, ReportData};
+use cloister_wire::attestation::ReportData;
 use cloister_wire::host::{Halt, Launch};
-use cloister_wire::roster::{Platform, Role, Roster};
+use cloister_wire::roster::{Member, Platform, Role, Roster};
 
 /// A node's place in a cluster.
 pub struct Footing {
@@ -42,11 +41,8 @@ pub async fn footing(tee: &Arc<dyn Tee>, launch: &Launch) -> Result<Footing, Hal
     let member = entry(Role::Worker).and(entry(Role::Keeper)).ok_or_else(|| {
         Halt::Untrusted(format!("this node is not on the cluster's roster: it runs on `{platform}`, as {measurement}"))
     })?;
-    let secret = tee.sealing_secret(&member.firmware);
-    let sealing_key = match secret
-        .map_err(|cause| Halt::Failed(format!("cannot get the platform's sealing key: {cause}")))?
-    {
-        Some(secret) => Some(secret.derive("cloister sealing key", &[&roster.encode()])),
+    let sealing_key = match sealing_key(tee, &roster, member)? {
+        Some(key) => Some(key),
         None if launch.roster.is_none() => None,
         None => {
             return Err(Halt::Misconfigured(format!(
@@ -55,22 +51,33 @@ pub async fn footing(tee: &Arc<dyn Tee>, launch: &Launch) -> Result<Footing, Hal
             )));
         }
     };
-    let own_key = || tee.sealing_secret(&launched).ok().flatten().unwrap_or_else(SecretKey::generate);
-    let firmware_key = (member.firmware != launched).then(own_key);
+    let firmware_key = (member.firmware != launched).then(|| own_key(tee, &launched));
     Ok(Footing { roster, sealing_key, firmware_key })
 }
 
-/// Evidence for `data`, with the collateral that the host has for it. A verifier judges that.
-pub async fn evidence(tee: &Arc<dyn Tee>, vault: &Vault, data: ReportData) -> io::Result<Evidence> {
-    let mut evidence = report(tee, data).await?;
-    let collateral = vault.endorse(evidence.clone()).await;
-    for (name, bytes) in collateral.map_err(|_| io::Error::other("the host has no collateral for it"))? {
-        evidence.endorsements.entry(name).or_insert(bytes);
-    }
-    Ok(evidence)
+/// Whether a worker can believe machine code that any holder of the root key has sealed.
+///
+/// Its host chooses the roster, so that holds only if the roster admits nothing that is weaker than this very node.
+/// Intel's firmware levels are not in a roster, and a host can show old collateral for a broken machine.
+pub fn may_share_code(roster: &Roster, own: &Claimed, platform: Platform) -> bool {
+    let is_like_this = |member: &Member| {
+        let is_measured = platform == Platform::Sim || member.measurement.as_ref() == Some(&own.measurement);
+        member.platform == platform
+            && is_measured
+            && member.firmware == own.launched
+            && member.cpu == roster.members[0].cpu
+    };
+    !matches!(platform, Platform::Tdx | Platform::Sgx) && roster.members.iter().all(is_like_this)
 }
 
-async fn report(tee: &Arc<dyn Tee>, data: ReportData) -> io::Result<Evidence> {
-    let tee = tee.clone();
-    tokio::task::spawn_blocking(move || tee.evidence(&data)).await?
+/// A secret of this node as it was launched. It outlasts a restart only where there is a sealing key.
+pub fn own_key(tee: &Arc<dyn Tee>, launched: &[u8]) -> SecretKey {
+    tee.sealing_secret(launched).ok().flatten().unwrap_or_else(SecretKey::generate)
+}
+
+/// The key that seals the identity of a cluster with this roster, if the platform has one.
+pub fn sealing_key(tee: &Arc<dyn Tee>, roster: &Roster, member: &Member) -> Result<Option<SecretKey>, Halt> {
+    let secret = tee.sealing_secret(&member.firmware);
+    let secret = secret.map_err(|cause| Halt::Failed(format!("cannot get the platform's sealing key: {cause}")))?;
+    Ok(secret.map(|secret| secret.derive("cloister sealing key", &[&roster.encode()])))
 }

@@ -1,4 +1,4 @@
-//! The node: its gateway and its worker.
+//! The node: its roles, its gateway and its worker.
 //!
 //! `cloister up` launches it. Whatever it prints is the host's to read, so it prints no user's data.
 //!

@@ -7,24 +7,36 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloister_keeper::Keeper;
+use cloister_keeper::{Joined, Keeper, Office, Tenure};
 use cloister_link::net::{CALLER_PORT, Door, Listener};
 use cloister_link::{Host, Order};
+use cloister_mesh::{Mesh, Witness};
 use cloister_state::Vault;
-use cloister_tee::Devices;
+use cloister_tee::{Devices, Tee};
 use cloister_wire::host::{ALLOW_SIM, Halt, Launch, ToHost};
 use cloister_wire::limits;
-use cloister_wire::roster::Platform;
+use cloister_wire::roster::{Platform, Role};
+use futures::future::OptionFuture;
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::gateway::Gateway;
 use crate::worker::Worker;
 
 /// How long a node that ends waits for the host to read why.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+
+const NEW_ERA: &str = "the cluster has begun a new era, which this node can join only by starting again";
+
+#[derive(Default)]
+struct Started {
+    /// Only a worker has one.
+    gateway: Option<Arc<Gateway>>,
+    superseded: CancellationToken,
+}
 
 /// `CLOISTER_DOOR` says where to wait for the host. Without it, the host is on standard input.
 pub fn main(devices: Arc<dyn Devices>) -> io::Result<ExitCode> {
@@ -37,8 +49,18 @@ pub fn main(devices: Arc<dyn Devices>) -> io::Result<ExitCode> {
 
 async fn run(devices: Arc<dyn Devices>, door: Option<Door>) -> io::Result<ExitCode> {
     let (host, launch, mut orders) = meet_host(door.as_ref()).await?;
-    let (last_words, status) = match start(devices, &host, &launch, door).await {
-        Ok(gateway) => serve(&host, &mut orders, &gateway).await.map(|()| (ToHost::Drained, ExitCode::SUCCESS))?,
+    let started = tokio::select! {
+        started = start(devices, &host, &launch, door) => started,
+        // A node of a cluster waits for the others for as long as its host does.
+        _ = next_order(&host, &mut orders, None) => return Err(io::Error::other("the host has gone")),
+    };
+    let (last_words, status) = match started {
+        Ok(Started { gateway, superseded }) => {
+            match superseded.run_until_cancelled(serve(&host, &mut orders, gateway.as_deref())).await {
+                Some(served) => served.map(|()| (ToHost::Drained, ExitCode::SUCCESS))?,
+                None => (ToHost::Halt(Halt::Failed(NEW_ERA.into())), ExitCode::FAILURE),
+            }
+        }
         Err(halt) => (ToHost::Halt(halt), ExitCode::FAILURE),
     };
     host.tell(last_words).await;
@@ -63,12 +85,7 @@ async fn meet_host(door: Option<&Door>) -> io::Result<(Host, Launch, Receiver<Or
     }
 }
 
-async fn start(
-    devices: Arc<dyn Devices>,
-    host: &Host,
-    launch: &Launch,
-    door: Option<Door>,
-) -> Result<Arc<Gateway>, Halt> {
+async fn start(devices: Arc<dyn Devices>, host: &Host, launch: &Launch, door: Option<Door>) -> Result<Started, Halt> {
     // On `sim` the host holds the keys, and so can forge machine code. In a TEE, that code would run
     // under the node's true measurement. So the choice is not the host's: an environment is measured.
     if launch.platform == Platform::Sim && std::env::var_os(ALLOW_SIM).is_none() {
@@ -82,12 +99,38 @@ async fn start(
     let port = listener.address().map_or(0, |address| address.port());
 
     let vault = Vault::new(host.clone());
-    let keeper = Arc::new(Keeper::open(tee, vault.clone(), launch).await?);
-    let roster = keeper.cluster().roster().clone();
-    let worker = Worker::start(keeper.clone(), vault, launch).await?;
-    let gateway = Gateway::start(listener, keeper, worker, launch.public_ip)?;
+    let (started, roster) = if launch.part.is_some() {
+        (take_part(tee, vault, launch, listener).await?, None)
+    } else {
+        let keeper = Arc::new(Keeper::open(tee, vault.clone(), launch).await?);
+        let roster = keeper.cluster().roster().clone();
+        let worker = Worker::start(keeper.clone(), None, vault, launch).await?;
+        let gateway = Some(Gateway::start(listener, keeper, worker, launch.public_ip).await?);
+        (Started { gateway, ..Started::default() }, Some(roster))
+    };
     host.tell(ToHost::Ready(port, roster)).await;
-    Ok(gateway)
+    Ok(started)
+}
+
+/// Takes one role in a cluster of many machines.
+async fn take_part(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch, listener: Listener) -> Result<Started, Halt> {
+    let part = launch.part.as_ref().ok_or_else(|| Halt::Misconfigured("the node has no role".into()))?;
+    let mesh = Mesh::new(tee.clone(), vault.clone(), part.role).await;
+    let mesh = mesh.map_err(|cause| Halt::Failed(format!("cannot get evidence for the other nodes: {cause}")))?;
+    if part.role == Role::Witness {
+        tokio::spawn(Witness::serve(mesh, listener));
+        return Ok(Started::default());
+    }
+    let joined = Joined::new(tee, mesh, launch, part).await?;
+    let superseded = joined.panel.as_ref().map(|panel| panel.superseded.clone()).unwrap_or_default();
+    if part.role == Role::Keeper {
+        Office::open(joined, listener);
+        return Ok(Started { gateway: None, superseded });
+    }
+    let tenure = Tenure::new(&joined);
+    tenure.clone().begin(&joined).await;
+    let worker = Worker::start(joined.keeper.clone(), Some(tenure), vault, launch).await?;
+    Ok(Started { gateway: Some(Gateway::start(listener, joined.keeper, worker, launch.public_ip).await?), superseded })
 }
 
 fn listen(address: SocketAddr, door: Option<Door>) -> io::Result<Listener> {
@@ -97,16 +140,16 @@ fn listen(address: SocketAddr, door: Option<Door>) -> io::Result<Listener> {
 }
 
 /// Ends once the node has drained, or with an error once the host has gone.
-async fn serve(host: &Host, orders: &mut Receiver<Order>, gateway: &Gateway) -> io::Result<()> {
+async fn serve(host: &Host, orders: &mut Receiver<Order>, gateway: Option<&Gateway>) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut order = tokio::select! {
         order = next_order(host, orders, gateway) => order,
         _ = terminate.recv() => Order::Drain,
     };
-    let mut drained = std::pin::pin!(gateway.drain());
+    let mut drained = std::pin::pin!(OptionFuture::from(gateway.map(Gateway::drain)));
     while matches!(order, Order::Drain) {
         tokio::select! {
-            () = &mut drained => return Ok(()),
+            _ = &mut drained => return Ok(()),
             next = next_order(host, orders, gateway) => order = next,
         }
     }
@@ -114,10 +157,10 @@ async fn serve(host: &Host, orders: &mut Receiver<Order>, gateway: &Gateway) -> 
 }
 
 /// Answers probes until another order comes.
-async fn next_order(host: &Host, orders: &mut Receiver<Order>, gateway: &Gateway) -> Order {
+async fn next_order(host: &Host, orders: &mut Receiver<Order>, gateway: Option<&Gateway>) -> Order {
     loop {
         match orders.recv().await {
-            Some(Order::Probe) => host.tell(ToHost::Counters(gateway.counters())).await,
+            Some(Order::Probe) => host.tell(ToHost::Counters(gateway.map(Gateway::counters).unwrap_or_default())).await,
             order => return order.unwrap_or(Order::Lost),
         }
     }

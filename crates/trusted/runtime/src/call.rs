@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use cloister_state::{Session, Store};
+use cloister_state::{Lock, Session, Store};
 use cloister_wire::api::Problem;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -37,6 +37,8 @@ pub struct Call<'a, B, F> {
     pub spares: Option<&'a Arc<Spares>>,
     /// The run that it is part of.
     pub part: Option<Part>,
+    /// Its place among the function's `max_concurrent` in a cluster. Nothing leaves a call that has lost it.
+    pub slot: Option<Lock>,
     /// Called once the function has ended, however it did.
     pub on_end: F,
 }
@@ -76,9 +78,16 @@ impl Function {
         let (warm, berth) = spares.and_then(|spares| spares.take(self)).unzip();
         let (shared, siblings, cancel) =
             call.part.map(|part| (part.session, part.siblings, Some(part.cancel))).unwrap_or_default();
-        let session = || (!self.buckets.is_empty()).then(|| shared.unwrap_or_else(|| Session::new(call.state.clone())));
+        let has_state = !self.buckets.is_empty() || call.slot.is_some();
+        let session = || has_state.then(|| shared.unwrap_or_else(|| Session::new(call.state.clone())));
         let berth = berth.unwrap_or_else(|| Berth::new(self, session(), siblings));
         let (meter, turn) = (berth.meter.clone(), berth.turn.clone());
+        let (mut slot, on_end) = (call.slot, call.on_end);
+        slot.iter_mut().zip(&meter.session).for_each(|(slot, session)| slot.guard(session));
+        let on_end = move |report| {
+            drop(slot);
+            on_end(report);
+        };
         let request =
             call.request.map(|body| Metered { body, meter: meter.clone(), limit: self.spec.max_input }.boxed_unsync());
         let (head, answer) = oneshot::channel();
@@ -88,7 +97,7 @@ impl Function {
         } else {
             Box::pin(handler::run(job, warm))
         };
-        let running = Running::new(berth, work, spares.map(Arc::downgrade), Box::new(call.on_end));
+        let running = Running::new(berth, work, spares.map(Arc::downgrade), Box::new(on_end));
         let running: BoxFuture<()> = match cancel {
             Some(cancel) => Box::pin(cancel.run_until_cancelled_owned(running.run(self.spec.timeout_ms)).map(drop)),
             None => Box::pin(running.run(self.spec.timeout_ms)),

@@ -10,6 +10,7 @@
 
 mod access;
 mod chain;
+pub mod lease;
 mod log;
 mod mailbox;
 mod objects;
@@ -17,12 +18,14 @@ mod replica;
 mod store;
 mod tree;
 mod vault;
+mod witness;
 
 pub use access::{Array, Bucket, Gate, Lock, Session, Transaction};
 pub use log::Log;
 pub use mailbox::Mailbox;
 pub use objects::Shelf;
 pub use replica::Tuning;
-pub use store::{Notice, Peers, Store};
+pub use store::{Peers, Silence, Store};
 pub use tree::Cache;
 pub use vault::{StoreError, Vault};
+pub use witness::{Count, Witness, Witnesses};

@@ -1,14 +1,19 @@
 //! The host's stores as this run of the node sees them, and the ways in which they fail.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cloister_crypto::{Name, Sealed, Writer, WriterId};
 use cloister_link::Host;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::attestation::{Endorsements, Evidence};
-use cloister_wire::host::{Fault, Halt, Reply, Request};
+use cloister_wire::host::{Directory, Fault, Halt, Reply, Request};
 use cloister_wire::limits;
+use cloister_wire::roster::Genesis;
+use cloister_wire::witness::Era;
+
+use crate::Witnesses;
+use crate::lease::Clock;
 
 /// Why stored data could not be written or read.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -32,6 +37,10 @@ pub enum StoreError {
 impl StoreError {
     pub(crate) fn refused(cause: Cause, detail: impl std::fmt::Display) -> Self {
         Self::Refused(cause.because(detail))
+    }
+
+    pub(crate) fn lost() -> Self {
+        Self::refused(Cause::Unavailable, "a lock, lease or slot that the call held has been lost")
     }
 
     pub(crate) fn unchecked() -> Self {
@@ -66,12 +75,47 @@ pub struct Vault {
     host: Host,
     pub(crate) writer: Arc<Writer>,
     refusals: Arc<AtomicU64>,
+    clock: Clock,
+    witnesses: Arc<OnceLock<Arc<dyn Witnesses>>>,
 }
 
 impl Vault {
     /// Starts a new writer.
     pub fn new(host: Host) -> Self {
-        Self { host, writer: Arc::new(Writer::generate()), refusals: Arc::default() }
+        let (refusals, clock, witnesses) = Default::default();
+        Self { host, writer: Arc::new(Writer::generate()), refusals, clock, witnesses }
+    }
+
+    /// From now on, a block of state counts only once most of `witnesses` have taken it.
+    pub fn be_witnessed(&self, witnesses: Arc<dyn Witnesses>) {
+        let _ = self.witnesses.set(witnesses);
+    }
+
+    pub(crate) fn witnesses(&self) -> Option<&dyn Witnesses> {
+        self.witnesses.get().map(|witnesses| &**witnesses)
+    }
+
+    /// The era of those witnesses.
+    pub fn era(&self) -> Era {
+        self.witnesses().map(Witnesses::era).unwrap_or_default()
+    }
+
+    /// The node's timer for leases.
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    /// Where the host says that the other nodes are.
+    pub async fn directory(&self) -> Result<Directory, StoreError> {
+        let pick = |reply| if let Reply::Directory(it) = reply { Some(it) } else { None };
+        let mut directory = self.ask(Request::Directory, pick).await?;
+        [&mut directory.keepers, &mut directory.witnesses].into_iter().for_each(|it| it.truncate(limits::DIRECTORY));
+        Ok(directory)
+    }
+
+    /// Has the host publish a cluster's birth.
+    pub async fn found(&self, genesis: Genesis) -> Result<(), StoreError> {
+        self.write(Request::Found(genesis)).await
     }
 
     /// The id of this run of the node.

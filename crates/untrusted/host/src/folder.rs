@@ -9,8 +9,10 @@ use bytes::Bytes;
 use cloister_crypto::random;
 use cloister_wire::Format;
 use cloister_wire::host::Halt;
-use cloister_wire::roster::Roster;
+use cloister_wire::roster::{Genesis, Roster};
 use tempfile::NamedTempFile;
+
+pub(crate) const GENESIS: &str = "genesis";
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct SimKey(Bytes);
@@ -55,11 +57,20 @@ impl DataFolder {
 
     /// The roster of the cluster that lives here, if one was born.
     pub(crate) fn roster(&self) -> Result<Option<Roster>, Halt> {
-        let path = self.path.join("roster");
+        self.read("roster")
+    }
+
+    /// The birth of the cluster of many machines that this host has served.
+    pub(crate) fn genesis(&self) -> Result<Option<Genesis>, Halt> {
+        self.read(GENESIS)
+    }
+
+    fn read<T: Format>(&self, name: &str) -> Result<Option<T>, Halt> {
+        let path = self.path.join(name);
         match fs::read(&path) {
-            Ok(bytes) => Roster::decode(&bytes)
-                .map(Some)
-                .map_err(|cause| Halt::Untrusted(format!("{}: {cause}", path.display()))),
+            Ok(bytes) => {
+                T::decode(&bytes).map(Some).map_err(|cause| Halt::Untrusted(format!("{}: {cause}", path.display())))
+            }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(Halt::Failed(format!("cannot read {}: {cause}", path.display()))),
         }

@@ -18,14 +18,14 @@ use tokio::sync::Semaphore;
 use ureq::Agent;
 use ureq::tls::TlsConfig;
 
-use crate::Embedded;
+use crate::Inbox;
 
 const ROUTE: &str = "/inbox/";
 /// Bytes of requests that are on their way in at once.
 const ARRIVING: usize = 512 << 20;
 
 /// Answers on `listener` for ever.
-pub async fn serve_inbox(listener: TcpListener, store: Embedded) {
+pub async fn serve_inbox(listener: TcpListener, store: impl Inbox) {
     let room = Arc::new(Semaphore::new(ARRIVING));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -43,7 +43,7 @@ pub async fn serve_inbox(listener: TcpListener, store: Embedded) {
 
 async fn take<B: Default>(
     request: Request<Incoming>,
-    store: Embedded,
+    store: impl Inbox,
     room: Arc<Semaphore>,
 ) -> Result<Response<B>, Problem> {
     let queue = request.uri().path().strip_prefix(ROUTE).and_then(|queue| queue.parse::<Name>().ok());
@@ -69,11 +69,16 @@ async fn take<B: Default>(
     Ok(response)
 }
 
+/// A client for plain requests, each of which may take so long.
+pub(crate) fn agent(time: Duration) -> Agent {
+    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(cloister_link::tls::provider());
+    let config = Agent::config_builder().tls_config(tls.build()).timeout_global(Some(time));
+    Agent::from(config.timeout_connect(Some(limits::HANDSHAKE_TIME)).http_status_as_error(false).build())
+}
+
 /// Leaves a request at the host with this URL. Its answer proves nothing.
 pub fn leave_at_inbox(url: &str, queue: Name, submission: &Sealed) -> Result<(), String> {
-    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(cloister_link::tls::provider());
-    let config = Agent::config_builder().tls_config(tls.build()).timeout_global(Some(limits::UPLOAD_TIME));
-    let agent = Agent::from(config.timeout_connect(Some(limits::HANDSHAKE_TIME)).http_status_as_error(false).build());
+    let agent = agent(limits::UPLOAD_TIME);
     let sent = agent.post(format!("{}{ROUTE}{queue}", url.trim_end_matches('/'))).send(submission.as_bytes());
     match sent.map_err(|cause| cause.to_string())?.status() {
         StatusCode::ACCEPTED => Ok(()),

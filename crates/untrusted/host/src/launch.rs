@@ -106,7 +106,7 @@ async fn greet(stream: Stream) -> io::Result<(Reader<ReadHalf<Stream>>, WriteHal
 }
 
 /// `address` with a port that is free just now.
-fn free(address: SocketAddr) -> io::Result<SocketAddr> {
+pub fn free(address: SocketAddr) -> io::Result<SocketAddr> {
     let bound = TcpListener::bind(address).and_then(|listener| listener.local_addr());
     bound.map_err(|cause| io::Error::other(format!("cannot listen on {address}: {cause}")))
 }

@@ -68,9 +68,7 @@ impl Node {
             let ended = serving.await.ok().and_then(Result::err);
             return Err(ended.unwrap_or_else(|| Halt::Failed("the node stopped before it was ready".into())));
         };
-        if is_new {
-            folder.save_roster(&roster)?;
-        }
+        roster.iter().filter(|_| is_new).try_for_each(|roster| folder.save_roster(roster))?;
         address.set_port(if address.port() == 0 { port } else { address.port() });
         Ok(Self { address, monitor: Monitor { outbox, counters }, child, serving, _relays: relays, _folder: folder })
     }
@@ -134,7 +132,7 @@ impl<S: Store> Services<S> {
     async fn serve(
         self: Arc<Self>,
         mut reader: Reader<ReadHalf<Stream>>,
-        ready: oneshot::Sender<(u16, Roster)>,
+        ready: oneshot::Sender<(u16, Option<Roster>)>,
     ) -> (Result<(), Halt>, JoinSet<()>) {
         let (mut ready, slots, mut requests) =
             (Some(ready), Arc::new(Semaphore::new(limits::HOST_REQUESTS)), JoinSet::new());

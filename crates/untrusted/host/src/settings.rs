@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use cloister_crypto::PublicKey;
 use cloister_link::net::Door;
-use cloister_wire::host::{Halt, Launch, Owners};
+use cloister_wire::host::{Halt, Launch, Owners, Part};
 use cloister_wire::limits;
 use cloister_wire::roster::Platform;
 
@@ -58,6 +58,8 @@ pub struct Settings {
     pub mirror: Option<String>,
     /// The signed release that the node is part of.
     pub release: Option<Bytes>,
+    /// Its part in a cluster of many machines.
+    pub part: Option<Part>,
 }
 
 impl Settings {
@@ -78,6 +80,7 @@ impl Settings {
             compile_memory: limits::COMPILE_MEMORY,
             mirror: None,
             release: None,
+            part: None,
         }
     }
 
@@ -88,6 +91,11 @@ impl Settings {
             return Err(Halt::Misconfigured(
                 "this folder holds a cluster that was not made for that owner; `--owner` needs a new folder".into(),
             ));
+        }
+        if self.part.is_some() && roster.is_some() || self.part.is_none() && folder.genesis()?.is_some() {
+            let kind =
+                if roster.is_some() { "one machine, which has no `--role`" } else { "many, and needs a `--role`" };
+            return Err(Halt::Misconfigured(format!("this folder belongs to a cluster of {kind}")));
         }
         let open = self.admit.is_empty() && self.listen.ip().is_loopback();
         Ok(Launch {
@@ -105,6 +113,7 @@ impl Settings {
             cache: self.cache,
             compile_ms: self.compile_time.as_millis().try_into().unwrap_or(u64::MAX),
             compile_memory: self.compile_memory,
+            part: self.part.clone(),
         })
     }
 }

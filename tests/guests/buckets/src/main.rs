@@ -12,6 +12,11 @@ use wstd::http::{Body, Client, Error, Request, Response};
 
 wit_bindgen::generate!({ path: ["../../../wit", "drafts.wit"], world: "test:buckets/all", generate_all });
 
+mod lease {
+    wit_bindgen::generate!({ path: "../../../wit/lease", world: "imports" });
+    pub use cloister::lease::leases::{Lease, acquire};
+}
+
 fn bytes(word: &str) -> Vec<u8> {
     word.strip_prefix('*').map_or(word.into(), |length| vec![b'x'; length.parse().unwrap()])
 }
@@ -87,6 +92,7 @@ draft!(second, keyvalue0_2_0_draft2);
 struct Script {
     transaction: Option<native::Transaction>,
     locks: Vec<native::Lock>,
+    leases: Vec<lease::Lease>,
 }
 
 impl Script {
@@ -116,6 +122,22 @@ impl Script {
                 return Ok(open()?.lock(lock, wait.parse()?)?.map(|lock| self.locks.push(lock)).is_some().to_string());
             }
             (["unlock"], _) => native::unlock(self.locks.pop().unwrap())?,
+            (["lease", copies, term, wait], _) => {
+                let lease = lease::acquire(name, "lease", copies.parse()?, term.parse()?, wait.parse()?)?;
+                return Ok(lease.map(|lease| self.leases.push(lease)).is_some().to_string());
+            }
+            (["held"], _) => return Ok(self.leases[0].held().to_string()),
+            (["renew"], _) => self.leases[0].renew()?,
+            (["fence"], _) => return Ok(self.leases[0].fence()?.to_string()),
+            (["sleep", ms], _) => std::thread::sleep(Duration::from_millis(ms.parse()?)),
+            (["setting", key], _) => return Ok(std::env::var(key)?),
+            // These two go by the eventual bucket, which needs no leader and no gate.
+            (["signal", key], _) => native::open("loose")?.set(key.as_bytes(), b"1")?,
+            (["await", key], _) => {
+                while native::open("loose")?.get(key.as_bytes())?.is_none() {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+            }
             (["slow-add", key], _) => {
                 let old = open()?.get(key.as_bytes())?.map_or(0, |old| show(Some(old)).parse::<u32>().unwrap());
                 std::thread::sleep(Duration::from_millis(2));

@@ -1,4 +1,4 @@
-//! `cloister apps`, `rollback` and `delete`.
+//! `cloister apps`, `rollback`, `delete` and `new-era`.
 
 use cloister_client::Result;
 use cloister_wire::Label;
@@ -31,7 +31,9 @@ pub async fn list(context: &Context) -> Result<()> {
             Access::Public => "public",
         };
         let functions: Vec<_> = details.functions.iter().chain(&details.workflows).map(Label::as_str).collect();
-        rows.push(row([app.name.as_str(), &version(app), access, &functions.join(", ")]));
+        let functions =
+            if app.awaits.is_some() { "frozen: see `cloister new-era`".into() } else { functions.join(", ") };
+        rows.push(row([app.name.as_str(), &version(app), access, &functions]));
     }
     context.output.report(&apps, rows.join("\n"))
 }
@@ -44,6 +46,13 @@ pub async fn rollback(context: &Context, App { app }: App) -> Result<()> {
 pub async fn delete(context: &Context, App { app }: App) -> Result<()> {
     let info = context.connect().await?.delete(&app).await?;
     context.output.report(&info, format!("Deleted `{app}`. The name stays yours."))
+}
+
+pub async fn new_era(context: &Context, App { app }: App) -> Result<()> {
+    let info = context.connect().await?.new_era(&app).await?;
+    let text =
+        format!("`{app}` goes on in era {}, at version {}. Check that its state is whole.", info.era, version(&info));
+    context.output.report(&info, text)
 }
 
 fn version(app: &AppInfo) -> String {

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use cloister_client::{Error, Result};
-use cloister_host::{Embedded, serve_inbox};
+use cloister_host::{DataFolder, Inbox, serve_inbox};
 use tokio::net::TcpListener;
 
+use super::role::ServerFlags;
 use crate::local;
 use crate::output::line;
 
@@ -18,20 +19,29 @@ pub struct Arguments {
     /// Where to take requests, in plain HTTP. Port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8444", value_parser = local::parse_address)]
     listen: SocketAddr,
+    #[command(flatten)]
+    servers: ServerFlags,
 }
 
-pub async fn inbox(Arguments { data, listen }: Arguments) -> Result<()> {
-    if !data.is_dir() {
+pub async fn inbox(Arguments { data, listen, servers }: Arguments) -> Result<()> {
+    let stop = local::stop_signal()?;
+    let (_folder, address) = if servers.are_given() {
+        let folder = DataFolder::open(&data).map_err(local::halted)?;
+        let store = servers.open(&folder, true).await?;
+        (folder, serve(listen, store).await?)
+    } else if data.is_dir() {
+        let (folder, store) = local::open(&data)?;
+        (folder, serve(listen, store).await?)
+    } else {
         return Err(Error::file(&data, "there is no such folder").help("give the one that `cloister up` has made"));
-    }
-    let ((_folder, store), stop) = (local::open(&data)?, local::stop_signal()?);
-    line(format!("ready http://{}", serve(listen, store).await?))?;
+    };
+    line(format!("ready http://{address}"))?;
     stop.await;
     Ok(())
 }
 
 /// Serves in the background, and gives the address.
-pub async fn serve(address: SocketAddr, store: Embedded) -> Result<SocketAddr> {
+pub async fn serve(address: SocketAddr, store: impl Inbox) -> Result<SocketAddr> {
     let unusable = |cause| Error::usage(format!("cannot serve the inbox at {address}: {cause}"));
     let listener = TcpListener::bind(address).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;

@@ -9,12 +9,13 @@ use bytes::Bytes;
 use cloister_client::project::{parse_size, parse_time, read_file};
 use cloister_client::{Error, Result};
 use cloister_crypto::PublicKey;
-use cloister_host::{Launcher, Node, Settings, Vm, needs, serve_metrics};
+use cloister_host::{DataFolder, Inbox, Launcher, Node, Settings, Store, Vm, needs, serve_metrics};
 use cloister_link::net::Door;
-use cloister_wire::roster::{Platform, Release};
+use cloister_wire::roster::{Platform, Release, Role};
 use cloister_wire::{Format, Signed, limits};
 use tokio::net::TcpListener;
 
+use super::role::{RoleFlags, ServerFlags};
 use crate::local::{self, halted};
 use crate::output::{line, note, spinner};
 
@@ -83,10 +84,15 @@ pub struct Arguments {
     /// Memory for compiling one component [default: 3GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     compile_memory: Option<u64>,
+    #[command(flatten)]
+    part: RoleFlags,
+    #[command(flatten)]
+    servers: ServerFlags,
 }
 
-pub async fn up(arguments: Arguments) -> Result<()> {
+pub async fn up(mut arguments: Arguments) -> Result<()> {
     let settings = Settings {
+        part: arguments.part.part(&mut arguments.listen)?,
         launcher: launcher(&arguments)?,
         mirror: arguments.collateral,
         release: arguments.release.as_deref().map(read_release).transpose()?,
@@ -102,28 +108,51 @@ pub async fn up(arguments: Arguments) -> Result<()> {
         compile_time: arguments.compile_timeout.unwrap_or(limits::COMPILE_TIME),
         compile_memory: arguments.compile_memory.unwrap_or(limits::COMPILE_MEMORY),
     };
-    let unusable = |cause| Error::usage(format!("cannot serve metrics at {}: {cause}", arguments.metrics));
-    let metrics = TcpListener::bind(arguments.metrics).await.map_err(unusable)?;
+    let addresses = (arguments.metrics, arguments.inbox);
+    let Some(part) = settings.part.clone() else {
+        if arguments.servers.are_given() {
+            return Err(
+                Error::usage("--nats and --s3 are for a cluster of many machines").help("give this node a --role")
+            );
+        }
+        let (folder, store) = local::open(&arguments.data)?;
+        return serve(folder, store, &settings, addresses, |_| ()).await;
+    };
+    let folder = DataFolder::open(&arguments.data).map_err(halted)?;
+    let store = arguments.servers.open(&folder, part.role != Role::Witness).await?;
+    serve(folder, store, &settings, addresses, |store| store.announce(part.role, part.address)).await
+}
+
+async fn serve<S: Store + Inbox>(
+    folder: DataFolder,
+    store: S,
+    settings: &Settings,
+    (metrics, inbox): (SocketAddr, Option<SocketAddr>),
+    on_ready: impl FnOnce(&S),
+) -> Result<()> {
+    let unusable = |cause| Error::usage(format!("cannot serve metrics at {metrics}: {cause}"));
+    let metrics = TcpListener::bind(metrics).await.map_err(unusable)?;
     let mut stop = pin!(local::stop_signal()?);
-    let (folder, store) = local::open(&arguments.data)?;
-    if let Some(address) = arguments.inbox {
+    if let Some(address) = inbox {
         note(format!("Inbox: http://{}", super::inbox::serve(address, store.clone()).await?));
     }
     let waiting = spinner("Waiting for the node");
     let node = tokio::select! {
-        node = Node::start(folder, store, &settings) => node.map_err(halted)?,
+        node = Node::start(folder, store.clone(), settings) => node.map_err(halted)?,
         () = &mut stop => return Ok(()),
     };
     waiting.finish_and_clear();
+    on_ready(&store);
 
     if settings.platform == Platform::Sim {
         note("warning: `sim` protects nothing: whoever controls this machine can read and change all that runs on it");
     }
-    if !settings.listen.ip().is_loopback() && settings.admit.is_empty() && settings.owner.is_none() {
+    let is_worker = settings.part.as_ref().is_none_or(|part| part.role == Role::Worker);
+    if is_worker && !settings.listen.ip().is_loopback() && settings.admit.is_empty() && settings.owner.is_none() {
         note("warning: no owner is admitted\nhelp: pass --admit KEY for each; `cloister whoami` prints their key");
     }
     note(format!("Health and metrics: http://{}/metrics", metrics.local_addr().map_err(unusable)?));
-    tokio::spawn(serve_metrics(metrics, node.monitor()));
+    tokio::spawn(serve_metrics(metrics, node.monitor(), store));
     line(format!("ready https://{}", node.address()))?;
     node.run_until(stop).await.map_err(halted)
 }

@@ -48,6 +48,10 @@ pub struct Project {
     pub triggers: BTreeMap<Label, Trigger>,
     /// The bounds of its queue.
     pub queue: Queue,
+    /// Whether it demands witnesses.
+    pub witnessed: bool,
+    /// Whether its reads may rely on a lease.
+    pub leased_reads: bool,
 }
 
 /// One function, with paths where the manifest will have digests.
@@ -91,7 +95,7 @@ impl Project {
         source.spec.buckets.insert("default".parse().map_err(Error::usage)?);
         let path = source.wasm.clone();
         let functions = [("main".parse().map_err(Error::usage)?, source)].into();
-        let (eventual, workflows, triggers, queue) = Default::default();
-        Ok(Self { path, name, access, functions, eventual, workflows, triggers, queue })
+        let (eventual, workflows, triggers, queue, witnessed, leased_reads) = Default::default();
+        Ok(Self { path, name, access, functions, eventual, workflows, triggers, queue, witnessed, leased_reads })
     }
 }

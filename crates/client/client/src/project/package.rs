@@ -58,6 +58,8 @@ impl Project {
         }
         let manifest = Manifest {
             name: self.name.clone(),
+            witnessed: self.witnessed,
+            leased_reads: self.leased_reads,
             access: self.access,
             functions,
             eventual: self.eventual.clone(),

@@ -12,7 +12,8 @@ use super::{CODE, Project, Source, flows};
 use crate::table::{Document, Entry};
 use crate::{Error, Result};
 
-const APP_KEYS: &[&str] = &["name", "access", "function", "bucket", "workflow", "trigger", "queue"];
+const APP_KEYS: &[&str] =
+    &["name", "access", "function", "bucket", "workflow", "trigger", "queue", "witnessed", "leased_reads"];
 const FUNCTION_KEYS: &[&str] = &[
     "source",
     "build",
@@ -32,6 +33,7 @@ const FUNCTION_KEYS: &[&str] = &[
     "calls",
     "retries",
     "max_concurrent",
+    "max_calls",
     "max_input",
     "max_output",
 ];
@@ -42,6 +44,7 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     let (mut name, mut access, mut functions) = (None, Access::default(), BTreeMap::new());
     let (mut buckets, mut workflows, mut triggers, mut queue) =
         (Vec::new(), Vec::new(), BTreeMap::new(), Queue::default());
+    let (mut witnessed, mut leased_reads) = (false, false);
     for entry in document.entries(&table) {
         match entry.key {
             "name" => name = Some(entry.parsed()?),
@@ -58,6 +61,8 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
                     entry.table()?.iter().map(|it| Ok((it.name()?, flows::trigger(it)?))).collect::<Result<_>>()?
             }
             "queue" => queue = flows::queue(&entry)?,
+            "witnessed" => witnessed = entry.flag()?,
+            "leased_reads" => leased_reads = entry.flag()?,
             _ => return Err(entry.unknown(APP_KEYS)),
         }
     }
@@ -76,7 +81,18 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     let workflow =
         |section: &Entry| Ok((section.name()?, flows::workflow(section, |name| functions.contains_key(name))?));
     let workflows = workflows.iter().map(workflow).collect::<Result<_>>()?;
-    Ok(Project { path: path.clone(), name, access, functions, eventual, workflows, triggers, queue })
+    Ok(Project {
+        path: path.clone(),
+        name,
+        access,
+        functions,
+        eventual,
+        workflows,
+        triggers,
+        queue,
+        witnessed,
+        leased_reads,
+    })
 }
 
 fn is_eventual(section: &Entry) -> Result<bool> {
@@ -126,7 +142,11 @@ fn function(section: &Entry, folder: &Path) -> Result<Source> {
             "max_concurrent" => spec.max_concurrent = Some(entry.count()?),
             "max_input" => spec.max_input = entry.with(|text| size_up_to(text, limits::BODY))?,
             "max_output" => spec.max_output = entry.with(|text| size_up_to(text, limits::BODY))?,
-            "kind" | "max_calls" => return Err(unsupported(&entry)),
+            "max_calls" => {
+                let calls = u64::try_from(entry.integer()?).ok().filter(|calls| *calls > 0);
+                spec.max_calls = Some(calls.ok_or_else(|| entry.error("it must be at least 1"))?);
+            }
+            "kind" => return Err(unsupported(&entry)),
             _ => return Err(entry.unknown(FUNCTION_KEYS)),
         }
     }

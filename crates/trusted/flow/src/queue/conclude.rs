@@ -54,7 +54,7 @@ impl Queue {
     }
 
     async fn strike_off(&self, id: RunId, steps: &[u32]) -> Result<(), Problem> {
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         for step in steps {
             edit.delete(Key::Owed(Some((id, *step)))).await?;
         }
@@ -82,7 +82,7 @@ impl Queue {
             sealed.unwrap_or(Some(result)).ok_or_else(|| Cause::Other.because("its result cannot be sealed"))?;
         let result = self.pack(id, result).await?;
 
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         let Some(mut record) = edit.record(id).await?.filter(|record| record.result.is_none()) else { return Ok(()) };
         // Forgetting a call closes its window, which must be over by then.
         let until = unix_millis().max(1000 * record.window) + 1000 * stage.current().1.queue.keep;

@@ -105,7 +105,7 @@ impl Queue {
         let workflow = &*manifest.plan(&envelope.target).ok_or_else(gone)?;
         let step = workflow.steps.get(envelope.step as usize).ok_or_else(gone)?;
         let spec = manifest.functions.get(&step.function).ok_or_else(gone)?;
-        order::check_time(&record.steps[envelope.step as usize].phase, self.node, spec.timeout_ms, unix_millis())?;
+        self.check_time(&**stage, &record.steps[envelope.step as usize].phase, spec.timeout_ms)?;
 
         // What the host or the node can spoil comes first, so that it costs the step no attempt.
         drop(self.contended.lock().await);
@@ -113,7 +113,7 @@ impl Queue {
         let inputs = self.inputs(&**stage, envelope.run, &record, step).await?;
         let _seat = stage.admit(sandboxes(std::slice::from_ref(step))).await?;
         let (claim, retries) =
-            (Phase::Claimed(self.node.0, unix_millis()), spec.retries.unwrap_or(limits::DEFAULT_RETRIES));
+            (Phase::Claimed(self.node, unix_millis()), spec.retries.unwrap_or(limits::DEFAULT_RETRIES));
         let task = Task { stage, envelope, workflow, step, claim, retries };
         let mut trace = Run::new(stage.clone(), envelope.target.clone(), None).end().await.0;
         let done = match self.claim(&task, spec.timeout_ms).await? {
@@ -127,6 +127,10 @@ impl Queue {
             }
             Err(problem) => self.note_failure(&task, problem, trace).await,
         }
+    }
+
+    fn check_time(&self, stage: &dyn Stage, phase: &Phase, timeout_ms: u64) -> Result<(), Verdict> {
+        order::check_time(phase, |node, at| node != self.node && stage.may_live(node, at), timeout_ms, unix_millis())
     }
 
     async fn look(&self, envelope: &Envelope) -> Result<Record, Stop> {
@@ -161,10 +165,10 @@ impl Queue {
 
     /// Tells whether the step has an attempt left. It has none if the node stopped during its last.
     async fn claim(&self, task: &Task<'_>, timeout_ms: u64) -> Result<bool, Stop> {
-        let (edit, Envelope { run, step, .. }) = (self.edit().await, task.envelope);
+        let (edit, Envelope { run, step, .. }) = (self.edit().await?, task.envelope);
         let mut record = checked(&edit, task.envelope).await?;
         let progress = &mut record.steps[*step as usize];
-        order::check_time(&progress.phase, self.node, timeout_ms, unix_millis())?;
+        self.check_time(&**task.stage, &progress.phase, timeout_ms)?;
         let is_left = progress.attempts <= task.retries;
         (progress.attempts, progress.phase) = (progress.attempts + u32::from(is_left), task.claim.clone());
         edit.save(*run, &record, &[]).await?;
@@ -226,7 +230,7 @@ impl Queue {
             (Digest::labelled("cloister link", &[&trail.0, &trace]), choice(&answer).filter(|_| decides));
         let (answer, trace) = (self.pack(*id, parcels::encode(&answer, None)).await?, self.pack(*id, trace).await?);
 
-        let edit = self.edit_in(session).await;
+        let edit = self.edit_in(session).await?;
         let lost = || Cause::Conflict.because("its claim has been taken over");
         let mut record = claimed(&edit, task).await?.ok_or_else(lost)?;
         let (answer, trace) = (edit.keep(*id, answer).await?, edit.keep(*id, trace).await?);
@@ -244,12 +248,12 @@ impl Queue {
         let Envelope { run: id, step, target, .. } = task.envelope;
         let outcome = if trace.outcome == Outcome::Completed { Outcome::Failed } else { trace.outcome };
         let packed = self.pack(*id, Trace { outcome, ..trace }.encode()).await?;
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         // If the claim is gone, the record decides when the envelope comes again.
         let mut record = claimed(&edit, task).await?.ok_or(Verdict::later())?;
         let progress = &mut record.steps[*step as usize];
         let (attempts, is_hopeless) =
-            (progress.attempts, matches!(problem.cause, Cause::StepRefused | Cause::TooLarge));
+            (progress.attempts, matches!(problem.cause, Cause::StepRefused | Cause::TooLarge | Cause::Spent));
         let again = (attempts <= task.retries && !is_hopeless).then(|| wait(FIRST_WAIT_MS << (attempts - 1).min(16)));
         progress.phase = match again {
             Some(wait) => Phase::Due(unix_millis() + wait.as_millis() as u64),

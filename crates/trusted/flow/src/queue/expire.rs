@@ -17,9 +17,9 @@ use crate::Stage;
 const AT_ONCE: usize = 64;
 
 impl Queue {
-    /// To be called now and then. It does nothing for an app whose state has not been used.
+    /// To be called now and then. It does nothing for an app whose state this worker has not used, or another leads.
     pub async fn tidy(&self, stage: &Arc<dyn Stage>) -> Result<(), Problem> {
-        if !self.store.is_open() {
+        if !self.store.is_open() || !self.store.leads() && stage.is_led() {
             return Ok(());
         }
         let (now, mut from) = (unix_millis(), Bytes::new());
@@ -40,7 +40,7 @@ impl Queue {
 
     async fn forget(&self, (time, id): (u64, RunId), now: u64) -> Result<(), Problem> {
         let Some(_occupied) = self.occupy(id, WHOLE) else { return Ok(()) };
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         let (record, kept) = (edit.record(id).await?, edit.get::<Kept>(Key::Kept(id)).await?);
         let until = record.as_ref().map(|record| record.result.map_or(u64::MAX, |(_, until)| until));
         // One that is still wanted has a later row for its expiry, or will get one.
@@ -58,7 +58,7 @@ impl Queue {
         edit.delete(Key::Kept(id)).await?;
         edit.commit().await?;
         self.discard(id, |_| true).await?;
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         edit.delete(Key::Expiry(Some((time, id)))).await?;
         edit.commit().await
     }

@@ -6,10 +6,13 @@ use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::queue::{CallInfo, RunId, Status};
 use cloister_wire::run::{Phase, Progress, Record};
 use cloister_wire::{limits, unix_millis};
+use tokio::time::{Duration, Instant};
 
 use super::rows::{Key, Rows, fields};
 use super::{Queue, order};
 use crate::Stage;
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 pub(super) fn describe(id: RunId, record: &Record) -> CallInfo {
     let attempts = record.steps.iter().map(|step| step.attempts).max().unwrap_or(0);
@@ -74,13 +77,16 @@ impl Queue {
         id: RunId,
         wait: bool,
     ) -> Result<CallInfo, Problem> {
-        let deadline = tokio::time::Instant::now() + api::LONG_POLL;
+        let deadline = Instant::now() + api::LONG_POLL;
         loop {
             let concluded = self.concluded.notified();
             let record = self.find(stage, viewer, id).await?;
-            if !wait || record.result.is_some() || tokio::time::timeout_at(deadline, concluded).await.is_err() {
+            if !wait || record.result.is_some() || Instant::now() >= deadline {
                 return Ok(describe(id, &record));
             }
+            // Another worker that concludes the call tells nobody.
+            let next = if self.store.is_alone() { deadline } else { Instant::now() + LOOK_EVERY };
+            let _ = tokio::time::timeout_at(next, concluded).await;
         }
     }
 

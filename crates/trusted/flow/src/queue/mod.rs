@@ -59,13 +59,13 @@ impl Verdict {
 pub struct Queue {
     /// The cluster and the app that an order must name.
     address: (ClusterId, AppId),
-    /// This run of the node, and when it began.
-    node: (WriterId, u64),
+    /// This run of the node.
+    node: WriterId,
     key: OpeningKey,
     store: Store,
     shelf: Shelf,
     mailbox: Mailbox,
-    /// Held while the queue's rows are changed, so that only another worker's changes conflict.
+    /// Held while the queue's rows are changed, so that changes seldom conflict. In a cluster a lock goes with it.
     turn: Turn<()>,
     /// Held by a step that runs again after a conflict. No other starts meanwhile, so it gets through.
     contended: Turn<()>,
@@ -90,10 +90,10 @@ impl Drop for Occupied<'_> {
 }
 
 impl Queue {
-    /// The queue of that app, whose submissions `key` opens. `node` is this run of the node, and when it began.
+    /// The queue of that app, whose submissions `key` opens. `node` is this run of the node.
     pub fn new(
         address: (ClusterId, AppId),
-        node: (WriterId, u64),
+        node: WriterId,
         key: OpeningKey,
         (store, shelf, mailbox): (Store, Shelf, Mailbox),
     ) -> Self {
@@ -117,7 +117,7 @@ impl Queue {
 
     /// The versions that calls still run on. No call is accepted for as long as the guard is kept.
     pub async fn versions_in_use(&self) -> Result<(Vec<Version>, impl Send), Problem> {
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         let totals = edit.totals().await?;
         // A call whose end is not durable may yet need its version.
         edit.settle().await.map(|()| (totals.open.into_keys().collect(), edit))

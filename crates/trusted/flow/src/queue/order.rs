@@ -68,19 +68,16 @@ pub(super) fn check(given: &Envelope, record: Option<Record>, floor: u64) -> Res
 /// Checks that the step may be claimed now. Clocks decide only this: a claim that is taken over can no longer commit.
 pub(super) fn check_time(
     phase: &Phase,
-    (me, started): (WriterId, u64),
+    is_taken: impl Fn(WriterId, u64) -> bool,
     timeout_ms: u64,
     now: u64,
 ) -> Result<(), Verdict> {
     match *phase {
         Phase::Due(at) if now < at => Err(Verdict { again: Some(super::deliver::wait(at - now)), refusal: None }),
-        // A claim from before this node started is most likely that of the node that it replaces.
-        Phase::Claimed(node, at) if node != me && at >= started && now < at.saturating_add(timeout_ms) => {
-            Err(Verdict {
-                refusal: Some("an envelope: another worker has claimed its step".into()),
-                ..Verdict::later()
-            })
-        }
+        Phase::Claimed(node, at) if is_taken(node, at) && now < at.saturating_add(timeout_ms) => Err(Verdict {
+            refusal: Some("an envelope: another worker has claimed its step".into()),
+            ..Verdict::later()
+        }),
         _ => Ok(()),
     }
 }

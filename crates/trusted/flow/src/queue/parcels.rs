@@ -29,7 +29,7 @@ impl Queue {
         if parcel.size <= IN_ROW {
             return Ok(Packed(parcel, Some(bytes)));
         }
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         edit.keep(id, Packed(parcel, Some(Bytes::new()))).await?;
         edit.mark(Key::Expiry(Some((unix_millis() + ORPHAN_MS, id)))).await?;
         edit.commit().await?;
@@ -84,7 +84,7 @@ impl Queue {
             for parcel in parcels.iter().filter(|parcel| parcel.size > IN_ROW) {
                 self.shelf.delete(parcel.name).await?;
             }
-            let edit = self.edit().await;
+            let edit = self.edit().await?;
             for parcel in parcels {
                 edit.delete(Key::Parcel(id, Some(parcel))).await?;
                 edit.count(|totals| totals.bytes = totals.bytes.saturating_sub(parcel.size + OVERHEAD)).await?;

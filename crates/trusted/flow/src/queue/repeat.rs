@@ -88,7 +88,7 @@ impl Queue {
             }
 
             let packed = [self.pack(id, parcels::encode(&answer, None)).await?, self.pack(id, trace.encode()).await?];
-            let (edit, [packed, traced]) = (self.edit_in(session.clone()).await, packed);
+            let (edit, [packed, traced]) = (self.edit_in(session.clone()).await?, packed);
             // Read, so that the commit fails if another worker has answered meanwhile.
             if edit.get::<Kept>(Key::Kept(id)).await?.is_some_and(|kept| unix_millis() < kept.until_ms) {
                 continue;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_crypto::{Digest, PublicKey};
-use cloister_state::Session;
+use cloister_state::{Lock, Session};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::manifest::Consistency::Strong;
 use cloister_wire::queue::RunId;
 use cloister_wire::run::{Parcel, Record, Totals};
 use cloister_wire::state::{Found, QUEUE_ROWS, Read};
-use cloister_wire::{Format, Malformed};
+use cloister_wire::{Format, Malformed, limits};
 use tokio::sync::MutexGuard;
 
 use super::Queue;
@@ -69,7 +69,7 @@ pub(super) struct Rows(Arc<Session>);
 /// Changes that take effect together.
 pub(super) struct Edit<'a> {
     rows: Rows,
-    turn: MutexGuard<'a, ()>,
+    turn: (Option<Lock>, MutexGuard<'a, ()>),
 }
 
 impl Queue {
@@ -77,13 +77,18 @@ impl Queue {
         Rows(Session::new(self.store.clone()))
     }
 
-    pub(super) async fn edit(&self) -> Edit<'_> {
+    pub(super) async fn edit(&self) -> Result<Edit<'_>, Problem> {
         self.edit_in(Session::deferred(self.store.clone(), |_| true)).await
     }
 
     /// Together with what a function has written in `session`.
-    pub(super) async fn edit_in(&self, session: Arc<Session>) -> Edit<'_> {
-        Edit { turn: self.turn.lock().await, rows: Rows(session) }
+    pub(super) async fn edit_in(&self, session: Arc<Session>) -> Result<Edit<'_>, Problem> {
+        let (own, mut shared) = (self.turn.lock().await, None);
+        if !self.store.is_alone() {
+            let busy = || Cause::Unavailable.because("the other workers keep the queue busy");
+            shared = Some(Lock::slot(&self.store, "/queue", 1, limits::QUEUE_TIME).await?.ok_or_else(busy)?);
+        }
+        Ok(Edit { turn: (shared, own), rows: Rows(session) })
     }
 }
 

@@ -67,7 +67,7 @@ impl Queue {
         head: Head,
         body: Bytes,
     ) -> Result<CallInfo, Problem> {
-        let edit = self.edit().await;
+        let edit = self.edit().await?;
         if let Some(known) = edit.known(id, key, &head).await? {
             return edit.commit().await.map(|()| known);
         }
@@ -79,7 +79,7 @@ impl Queue {
         let (size, input) = (body.len(), self.pack(id, body).await?);
 
         // Asked again with the turn, which a change of the app's version takes too.
-        let (edit, stage) = (self.edit().await, &stage.at(None)?);
+        let (edit, stage) = (self.edit().await?, &stage.at(None)?);
         if let Some(known) = edit.known(id, key, &head).await? {
             return edit.commit().await.map(|()| known);
         }

@@ -67,7 +67,7 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
     *request.uri_mut() = inner;
     header::strip(request.headers_mut());
     let request = request.map(|body| Upload::new(body, draft.clone(), max_input));
-    let answer = if let Some((seat, function)) = admitted {
+    let answer = if let Some(((seat, slot), function)) = admitted {
         let (busy, accounts) = (connection.busy(), draft.clone());
         let on_end = move |report: Report| {
             if let Some(draft) = accounts {
@@ -76,7 +76,10 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
             drop((seat, busy));
         };
         let (state, spares) = (&release.tenant.state, Some(&connection.spares));
-        function.call(Call { request, stdio, state, spares, part: None, on_end }).await.map(|it| it.map(Reply::from))
+        function
+            .call(Call { request, stdio, state, spares, part: None, slot, on_end })
+            .await
+            .map(|it| it.map(Reply::from))
     } else {
         Box::pin(runs::answer(connection, &release, (caller, target), request, draft.clone())).await
     };

@@ -22,9 +22,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::LazyConfigAcceptor;
 
 use super::bodies::{Reply, Unread};
-use super::{Gateway, call, routes};
+use super::{Gateway, call, peers, routes};
 
 /// Bytes of request bodies that one HTTP/2 stream, and one connection, may have in flight.
 const STREAM_WINDOW: u32 = 512 << 10;
@@ -35,6 +36,8 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct Connection {
     pub gateway: Arc<Gateway>,
     pub binding: Binding,
+    /// Whether it ends at another worker, which has passed one request on.
+    pub is_elsewhere: bool,
     pub spares: Arc<Spares>,
     /// The last introduction that passed, so that its signature is checked once.
     caller: Mutex<Option<(HeaderValue, PublicKey)>>,
@@ -54,12 +57,18 @@ impl Drop for Busy {
 }
 
 pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
-    let Some(acceptor) = gateway.certificates.acceptor(local) else { return };
-    let Ok(Ok(mut stream)) = timeout(limits::HANDSHAKE_TIME, acceptor.accept(stream)).await else { return };
+    let hello = timeout(limits::HANDSHAKE_TIME, LazyConfigAcceptor::new(Default::default(), stream));
+    let Ok(Ok(start)) = Box::pin(hello).await else { return };
+    if start.client_hello().alpn().into_iter().flatten().any(|protocol| protocol == tls::PEER) {
+        return Box::pin(peers::serve(gateway, start)).await;
+    }
+    let address = || gateway.public_ip.unwrap_or(local).to_string();
+    let host = start.client_hello().server_name().map_or_else(address, String::from);
+    let handshake = async { start.into_stream(gateway.certificates.settings(&host).await?).await.ok() };
+    let Ok(Some(mut stream)) = Box::pin(timeout(limits::HANDSHAKE_TIME, handshake)).await else { return };
     let session = stream.get_ref().1;
     let (Ok(binding), h2) = (tls::binding(session), session.alpn_protocol() == Some(tls::H2)) else { return };
-    let (spares, caller, busy, progressed) = Default::default();
-    let connection = Arc::new(Connection { gateway, binding, spares, caller, busy, progressed });
+    let connection = Connection::new(gateway, binding, false);
 
     let service = service_fn(|request| connection.clone().answer(request));
     let io = TokioIo::new(&mut stream);
@@ -85,19 +94,38 @@ pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
 }
 
 impl Connection {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
-        let _busy = self.busy();
-        if let Err(refusal) = self.gateway.check_marks(request.headers()).await {
+    pub fn new(gateway: Arc<Gateway>, binding: Binding, is_elsewhere: bool) -> Arc<Self> {
+        let (spares, caller, busy, progressed) = Default::default();
+        Arc::new(Self { gateway, binding, is_elsewhere, spares, caller, busy, progressed })
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
+        let (_busy, uri) = (self.busy(), request.uri().clone());
+        let route = uri.path().strip_prefix(api::PREFIX);
+        let path = route.map_or(uri.path().strip_prefix('/'), |route| route.strip_prefix("apps/"));
+        let (app, rest) = path.map(|path| path.split_once('/').unwrap_or((path, ""))).unwrap_or_default();
+        let mut is_ready = Ok(());
+        if self.gateway.worker.tenure.is_some() {
+            match Box::pin(peers::find_home(&self, route, (app, rest))).await {
+                Ok(Some(home)) => return Ok(Box::pin(peers::forward(&self, home, request)).await),
+                found => is_ready = found.map(drop),
+            }
+        }
+        if let Err(refusal) =
+            if is_ready.is_ok() { self.gateway.check_marks(request.headers()).await } else { is_ready }
+        {
             drop(Unread(Some(request.into_body())));
             return Ok(refusal.into_response());
         }
-        let uri = request.uri().clone();
-        let (answer, path) = match uri.path().strip_prefix(api::PREFIX) {
-            Some(route) => (Box::pin(routes::answer(&self, request)).await, route.strip_prefix("apps/")),
-            None => (call::answer(&self, request.map(|body| Unread(Some(body)))).await, uri.path().strip_prefix('/')),
+        let answer = match route {
+            Some(_) => Box::pin(routes::answer(&self, request)).await,
+            None => call::answer(&self, request.map(|body| Unread(Some(body)))).await,
         };
         let mut response = answer.unwrap_or_else(Problem::into_response);
-        self.gateway.add_marks(path.and_then(|path| path.split('/').next()).unwrap_or_default(), &mut response);
+        self.gateway.add_marks(app, &mut response);
+        if self.is_elsewhere && self.gateway.worker.release_of(app).is_some_and(|it| !it.tenant.state.leads()) {
+            response.headers_mut().insert(header::MISROUTED, HeaderValue::from_static("1"));
+        }
         Ok(response)
     }
 

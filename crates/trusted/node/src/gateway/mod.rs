@@ -5,17 +5,20 @@ mod call;
 mod certificates;
 mod connection;
 mod marks;
+mod peers;
 mod queue;
 mod routes;
 mod runs;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use certificates::Certificates;
 use cloister_keeper::Keeper;
 use cloister_link::net::Listener;
+use cloister_link::tls;
 use cloister_wire::host::{Counters, Halt};
 use cloister_wire::limits;
 use tokio::sync::Semaphore;
@@ -31,7 +34,9 @@ const FLUSH_TIME: Duration = Duration::from_secs(3);
 pub struct Gateway {
     keeper: Arc<Keeper>,
     worker: Arc<Worker>,
-    certificates: Arc<Certificates>,
+    certificates: Certificates,
+    public_ip: Option<IpAddr>,
+    forwarded: AtomicU64,
     attestations: Arc<Semaphore>,
     connections: TaskTracker,
     stop_accepting: CancellationToken,
@@ -39,22 +44,28 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn start(
+    pub async fn start(
         listener: Listener,
         keeper: Arc<Keeper>,
         worker: Arc<Worker>,
         public_ip: Option<IpAddr>,
     ) -> Result<Arc<Self>, Halt> {
-        let certificates = Certificates::new(keeper.clone(), public_ip);
+        let certificates = Certificates::new(keeper.clone());
         let gateway = Arc::new(Self {
             keeper,
             worker,
             certificates: certificates.map_err(|cause| Halt::Failed(format!("cannot set up TLS: {cause}")))?,
+            public_ip,
+            forwarded: 0.into(),
             attestations: Arc::new(Semaphore::new(limits::ATTESTATIONS)),
             connections: TaskTracker::new(),
             stop_accepting: CancellationToken::new(),
             close_connections: CancellationToken::new(),
         });
+        // Asked for now, so that a keeper that is away later is not missed.
+        for host in public_ip.map(|ip| ip.to_string()).into_iter().chain([tls::NAME_FOR_ADDRESSES.into()]) {
+            gateway.certificates.settings(&host).await;
+        }
         tokio::spawn(gateway.stop_accepting.clone().run_until_cancelled_owned(gateway.clone().accept(listener)));
         Ok(gateway)
     }
@@ -74,6 +85,9 @@ impl Gateway {
 
     /// Takes no new work, and finishes what it has.
     pub async fn drain(&self) {
+        if let Some(tenure) = &self.worker.tenure {
+            tenure.leave().await;
+        }
         self.stop_accepting.cancel();
         self.worker.drain().await;
         self.close_connections.cancel();
@@ -82,6 +96,7 @@ impl Gateway {
     }
 
     pub fn counters(&self) -> Counters {
-        Counters { connections: self.connections.len() as u64, ..self.worker.counters() }
+        let (connections, forwarded) = (self.connections.len() as u64, self.forwarded.load(Relaxed));
+        Counters { connections, forwarded, ..self.worker.counters() }
     }
 }

@@ -14,7 +14,6 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
@@ -43,18 +42,23 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
             let caller = connection.known_caller(headers)?;
             let upload = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
             let app = worker.change(caller, upload).await?;
-            let mut response = json(&app.describe(Some(caller)))?;
+            let mut response = json(&app.describe(Some(caller), keeper.era()))?;
             connection.gateway.add_marks(app.name.as_str(), &mut response);
             Ok(response)
         }
         (&Method::POST, ["lacking"]) => {
             json(&worker.lacking(connection.known_caller(headers)?, decode(body, limits::MANIFEST as usize)).await?)
         }
+        (&Method::GET, ["status"]) => {
+            keeper.admit(connection.known_caller(headers)?)?;
+            let alone = || Cause::NotFound.because("this cluster is one machine; `cloister attest` describes it");
+            json(&worker.tenure.as_ref().ok_or_else(alone)?.status().await?)
+        }
         (&Method::GET, ["apps"]) => {
             let caller = connection.known_caller(headers)?;
-            json(&keeper.apps_of(caller).iter().map(|app| app.describe(Some(caller))).collect::<Vec<_>>())
+            json(&keeper.apps_of(caller).iter().map(|app| app.describe(Some(caller), keeper.era())).collect::<Vec<_>>())
         }
-        (&Method::GET, ["apps", name]) => json(&app(name)?.describe(connection.caller(headers)?)),
+        (&Method::GET, ["apps", name]) => json(&app(name)?.describe(connection.caller(headers)?, keeper.era())),
         (&Method::GET, ["apps", name, "logs"]) => {
             let release = release(name)?;
             connection.require_owner(headers, release.app.record.owner)?;
@@ -91,17 +95,16 @@ async fn attest(connection: &Connection, body: Incoming) -> Answer {
     let body = timeout(limits::HANDSHAKE_TIME, Limited::new(body, CHALLENGE_BYTES).collect()).await;
     let body = body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes();
     let Challenge { nonce, host } = Challenge::decode(&body).map_err(|cause| bad(&cause))?;
-    let host = ServerName::try_from(host).map_err(|cause| bad(&cause))?;
 
     let busy = || Cause::Unavailable.because("the node cannot make evidence at present");
     let turn = connection.gateway.attestations.clone().try_acquire_owned().map_err(|_| busy())?;
-    let (cluster, binding) = (connection.gateway.keeper.cluster(), connection.binding);
-    let ca = cluster.authority().certificate_for(&host).map_err(|cause| bad(&cause))?.to_vec().into();
+    let (keeper, session) = (
+        connection.gateway.keeper.clone(),
+        Subject::Session { nonce, binding: connection.binding, ca: Default::default() },
+    );
     // In a task of its own, so that a caller who leaves does not free its turn while the hardware still works.
-    let keeper = connection.gateway.keeper.clone();
-    let attestation =
-        tokio::spawn(async move { (keeper.cluster().attest(Subject::Session { nonce, binding, ca }).await, turn).0 });
-    Ok(typed(BINARY, attestation.await.ok().and_then(Result::ok).ok_or_else(busy)?.encode()))
+    let attestation = tokio::spawn(async move { (keeper.cluster().attest(session, Some(host)).await, turn).0 });
+    Ok(typed(BINARY, attestation.await.map_err(|_| busy())??.encode()))
 }
 
 /// Reads or writes an app's buckets, for its owner.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use cloister_state::{Lock, Session};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::host::Counters;
 use cloister_wire::limits;
@@ -16,6 +17,9 @@ use super::release::{Entry, Release};
 
 /// An app may have half of the node's sandboxes.
 const SANDBOXES_PER_SEAT: usize = limits::NODE_CALLS / 2 / limits::APP_CALLS;
+
+/// As long as a call waits for a slot of this worker's own.
+const SLOT_TIME: Duration = Duration::from_millis(127);
 
 pub(super) struct Admission {
     running: Arc<AtomicUsize>,
@@ -110,9 +114,10 @@ impl Worker {
     }
 
     /// Finds room for a call, after a bounded wait in its app's line.
-    pub async fn admit(&self, release: &Release, entry: &Entry) -> Result<(Seat, Place), Problem> {
+    pub async fn admit(&self, release: &Release, entry: &Entry) -> Result<((Seat, Place), Option<Lock>), Problem> {
         let own = own_slot(entry).await?;
-        Ok((self.seat(release, 1).await?, self.place(own)?))
+        let held = (self.seat(release, 1).await?, self.place(own)?);
+        Ok((held, within_limits(release, entry).await?))
     }
 
     /// The same for a run with so many sandboxes at once. Those then wait for nothing, or runs could block each other.
@@ -122,8 +127,8 @@ impl Worker {
         Ok(Seat { _held: (seats.ok_or_else(|| self.admission.overloaded("the app's queue is full"))?, work) })
     }
 
-    pub(super) async fn enter(&self, entry: &Entry) -> Result<Place, Problem> {
-        self.place(own_slot(entry).await?)
+    pub(super) async fn enter(&self, release: &Release, entry: &Entry) -> Result<(Place, Option<Lock>), Problem> {
+        Ok((self.place(own_slot(entry).await?)?, within_limits(release, entry).await?))
     }
 
     fn place(&self, own: Option<Counted>) -> Result<Place, Problem> {
@@ -150,5 +155,23 @@ async fn wait_for_slot(entry: &Entry, limit: u32) -> Result<Counted, Problem> {
             return Ok(slot);
         }
     }
-    Err(Cause::OverLimit.because(format!("function `{}` is at its `max_concurrent` of {limit}", entry.name)))
+    Err(crowded(entry, limit))
+}
+
+fn crowded(entry: &Entry, limit: u32) -> Problem {
+    Cause::OverLimit.because(format!("function `{}` is at its `max_concurrent` of {limit}", entry.name))
+}
+
+/// The limits that hold across workers and restarts. Both are kept by the leader of the app's state.
+async fn within_limits(release: &Release, entry: &Entry) -> Result<Option<Lock>, Problem> {
+    let (state, name, mut slot) = (&release.tenant.state, entry.name.as_str(), None);
+    if let Some(limit) = entry.spec.max_concurrent.filter(|_| !state.is_alone()) {
+        let taken = Box::pin(Lock::slot(state, name, limit, SLOT_TIME)).await?;
+        slot = Some(taken.ok_or_else(|| crowded(entry, limit))?);
+    }
+    if let Some(limit) = entry.spec.max_calls {
+        let spent = || Cause::Spent.because(format!("function `{name}` has had its `max_calls` of {limit}"));
+        Box::pin(Session::new(state.clone()).count(name, limit)).await?.ok_or_else(spent)?;
+    }
+    Ok(slot)
 }

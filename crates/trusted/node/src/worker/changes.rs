@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use cloister_crypto::{Digest, PublicKey};
+use cloister_crypto::{Digest, PublicKey, SecretKey};
 use cloister_keeper::{App, Authorised};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::change::{Action, Change};
@@ -79,13 +79,16 @@ impl Worker {
         }
         let signed = Signed::<Change>::decode(&read(&mut upload, length).await?)
             .map_err(|cause| Cause::BadRequest.because(cause))?;
-        let signed = signed.verify().map_err(|cause| Cause::Forbidden.because(cause))?;
+        let verified = signed.verify().map_err(|cause| Cause::Forbidden.because(cause))?;
 
         // One change of an app at a time, or one's sweep could take what another has just stored.
-        let turn = self.changing.get_or(AppId::new(&signed.signer, &signed.value.app), Default::default);
+        let turn = self.changing.get_or(AppId::new(&verified.signer, &verified.value.app), Default::default);
         let _turn = turn.lock().await;
         self.keeper.settle().await?;
-        let authorised = self.keeper.authorise(signed)?;
+        if !self.is_steward() {
+            return Err(Cause::Conflict.because("another worker makes the changes now"));
+        }
+        let authorised = self.keeper.authorise(signed, SecretKey::generate())?;
         let tenant = self.tenant(authorised.signer, authorised.app, &authorised.key);
         let before = self.keeper.app(authorised.change.app.as_str());
         let deployed = if let Action::Deploy(manifest) = &authorised.change.action { Some(manifest) } else { None };
@@ -107,7 +110,7 @@ impl Worker {
         let done = self.carry_out(&authorised, &tenant, before.as_deref(), &mut upload).await;
 
         // What a sweep leaves, the next one takes, so its failure is not the change's.
-        if self.keeper.settle().await.is_ok() {
+        if self.keeper.settle().await.is_ok() && self.is_steward() {
             let now = self.keeper.app(authorised.change.app.as_str());
             let kept: Vec<_> = now.iter().flat_map(|app| app.kept()).map(|(_, it)| it).collect();
             let live: HashSet<_> = kept.iter().flat_map(|it| &it.shared).collect();
@@ -117,7 +120,7 @@ impl Worker {
         }
         drop(holds);
         for plugins in concerned {
-            plugins.sweep(&self.keeper).await;
+            plugins.sweep(self).await;
         }
         done
     }
@@ -134,7 +137,7 @@ impl Worker {
             (Action::Rollback(_), [.., previous, _]) => try_out(tenant, previous, &HashMap::new()).await?,
             _ => self.releases.read().get(&authorised.change.app).map(|it| it.residents()).unwrap_or_default(),
         };
-        let (in_use, closed) = match before.filter(|app| app.may_drop_a_version(&authorised.change.action)) {
+        let (mut in_use, closed) = match before.filter(|app| app.may_drop_a_version(&authorised.change.action)) {
             // State that cannot be read must not stand in the way of a change.
             Some(app) => match tenant.queue.versions_in_use().await {
                 Ok((in_use, closed)) => (in_use, Some(closed)),
@@ -142,9 +145,18 @@ impl Worker {
             },
             None => (Vec::new(), None),
         };
+        // Other workers accept calls on the current version until they hear of the change.
+        let is_rollback = matches!(authorised.change.action, Action::Rollback(_));
+        in_use.extend(before.and_then(App::current).filter(|_| is_rollback && self.tenure.is_some()).map(|it| it.0));
+        // Such a worker may need the queue before it can hear.
+        let closed = closed.filter(|_| self.tenure.is_none());
         let app = self.keeper.commit(authorised, &in_use).await?;
         drop(closed);
-        self.changed.notify_waiters();
+        if matches!(authorised.change.action, Action::NewEra(_)) {
+            // Until the witnesses have a block of this era, the host could still choose another past.
+            tenant.state.open().await?;
+            tenant.state.lead().await?;
+        }
         let Some(release) = self.release(&app) else {
             tenant.log.remove().await;
             tenant.queue.remove().await;

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use super::Worker;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+const WHILE_FROZEN: Duration = Duration::from_secs(30);
 /// No honest envelope is nearly this long.
 const ENVELOPE: usize = 4 << 10;
 
@@ -39,7 +40,14 @@ impl Worker {
     }
 
     async fn judge(self: &Arc<Self>, delivery: Delivery) -> Verdict {
-        let release = self.keeper.app_of_queue(delivery.queue).and_then(|app| self.release(&app));
+        if self.tenure.is_some() && self.keeper.settle().await.is_err() {
+            return Verdict::later();
+        }
+        let app = self.keeper.app_of_queue(delivery.queue);
+        if app.as_ref().is_some_and(|app| self.keeper.check_thawed(app).is_err()) {
+            return Verdict { again: Some(WHILE_FROZEN), refusal: None };
+        }
+        let release = app.and_then(|app| self.release(&app));
         let Some((stage, release)) = release.and_then(|release| Some((self.stage(&release).ok()?, release))) else {
             self.refused_messages.fetch_add(1, Relaxed);
             return Verdict::default();

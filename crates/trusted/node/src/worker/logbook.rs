@@ -7,6 +7,7 @@ use std::time::Duration;
 use cloister_runtime::LogSink;
 use cloister_state::{Log, StoreError};
 use cloister_wire::api::{self, LogLine, LogPage};
+use cloister_wire::host::Fault;
 use cloister_wire::stored::Lines;
 use cloister_wire::{limits, unix_millis};
 use parking_lot::Mutex;
@@ -20,6 +21,8 @@ const GATHER: Duration = Duration::from_secs(1);
 const GATHER_FOLLOWED: Duration = Duration::from_millis(100);
 /// Old blocks are dropped this many at a time.
 const TRIM_STEP: u64 = 256;
+/// Times that a block is tried, if other workers keep coming first.
+const RACES: usize = 32;
 
 pub struct Logbook {
     this: Weak<Self>,
@@ -28,6 +31,8 @@ pub struct Logbook {
     waiting: Mutex<Waiting>,
     stored: tokio::sync::Mutex<Stored>,
     written: Notify,
+    /// Whether other workers append to it too.
+    is_shared: bool,
 }
 
 #[derive(Default)]
@@ -70,13 +75,14 @@ impl LogSink for Logbook {
 }
 
 impl Logbook {
-    pub(super) fn new(log: Log) -> Arc<Self> {
+    pub(super) fn new(log: Log, is_shared: bool) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             tasks: Handle::current(),
             waiting: Mutex::default(),
             stored: Stored { log, at_end: false, removed: false }.into(),
             written: Notify::new(),
+            is_shared,
         })
     }
 
@@ -136,7 +142,7 @@ impl Logbook {
         }
         // A line that comes while a flush is scheduled wakes nobody, so then only a short wait is safe.
         if !self.waiting.lock().scheduled {
-            let _ = timeout(api::LONG_POLL, written).await;
+            let _ = timeout(if self.is_shared { GATHER } else { api::LONG_POLL }, written).await;
         }
         sleep(GATHER_FOLLOWED).await;
         self.page(from).await
@@ -146,6 +152,7 @@ impl Logbook {
         // On a full disk the owner can still read what was stored before.
         let _ = self.flush().await;
         let mut stored = self.stored.lock().await;
+        stored.at_end &= !self.is_shared;
         let log = stored.at_end().await?;
         let span = log.span();
         let from = from.max(span.start).min(span.end);
@@ -172,11 +179,15 @@ impl Stored {
     }
 
     async fn append(&mut self, lines: Lines) -> Result<(), StoreError> {
-        let floor = self.at_end().await?.span().end.saturating_sub(limits::LOG_BLOCKS) / TRIM_STEP * TRIM_STEP;
-        // Cleared first, since the wait for the host may be cancelled.
-        self.at_end = false;
-        self.log.append(&lines, floor).await?;
-        self.at_end = true;
+        for races in 1.. {
+            let floor = self.at_end().await?.span().end.saturating_sub(limits::LOG_BLOCKS) / TRIM_STEP * TRIM_STEP;
+            // Cleared first, since the wait for the host may be cancelled.
+            self.at_end = false;
+            match self.log.append(&lines, floor).await {
+                Err(StoreError::Fault(Fault::Conflict)) if races < RACES => {}
+                appended => return appended.map(|()| self.at_end = true),
+            }
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod changes;
+mod company;
 mod deliveries;
 mod logbook;
 mod plugins;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use admission::Admission;
 use cloister_crypto::{Name, PublicKey, SecretKey};
-use cloister_keeper::{App, Keeper};
+use cloister_keeper::{App, Keeper, Tenure};
 use cloister_runtime::{Budget, CompileLimits, Memory, Runtime};
 use cloister_state::Vault;
 use cloister_wire::host::{Counters, Halt, Launch};
@@ -29,13 +30,13 @@ use cloister_wire::roster::Platform;
 use cloister_wire::{AppId, Label, limits, unix_millis};
 use parking_lot::RwLock;
 use plugins::Plugins;
-pub use receipts::Draft;
 use receipts::Notary;
+pub use receipts::{Draft, issuer};
 pub use release::Release;
 use residents::Residents;
 use shared::Shared;
 use tenant::Tenant;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 const NEW_EVIDENCE: Duration = Duration::from_secs(3600);
@@ -45,6 +46,8 @@ const RECEIPT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     keeper: Arc<Keeper>,
+    /// Its lease, in a cluster of many machines.
+    pub tenure: Option<Arc<Tenure>>,
     vault: Vault,
     runtime: Arc<Runtime>,
     notary: Arc<Notary>,
@@ -60,17 +63,20 @@ pub struct Worker {
     changes: Arc<Semaphore>,
     changes_by_owner: Shared<PublicKey, Semaphore>,
     changing: Shared<AppId, tokio::sync::Mutex<()>>,
-    /// Is told of each change to an app.
-    changed: Notify,
     started_ms: u64,
     refused_messages: AtomicU64,
 }
 
 impl Worker {
-    pub async fn start(keeper: Arc<Keeper>, vault: Vault, launch: &Launch) -> Result<Arc<Self>, Halt> {
+    pub async fn start(
+        keeper: Arc<Keeper>,
+        tenure: Option<Arc<Tenure>>,
+        vault: Vault,
+        launch: &Launch,
+    ) -> Result<Arc<Self>, Halt> {
         let compile_limits =
             CompileLimits { time: Duration::from_millis(launch.compile_ms), memory: launch.compile_memory };
-        let notary = Notary::new(keeper.cluster(), vault.writer_id()).await;
+        let notary = Notary::new(keeper.cluster(), vault.writer_id(), tenure.is_some()).await;
         let machine = rustix::system::sysinfo();
         let bytes = launch.memory.unwrap_or(machine.totalram * u64::from(machine.mem_unit) / 4 * 3);
         let memory = if launch.platform == Platform::Sgx { Memory::Copied } else { Memory::Mapped };
@@ -88,6 +94,7 @@ impl Worker {
             runtime,
             notary: notary.map_err(|cause| Halt::Failed(format!("cannot get evidence for receipts: {cause}")))?,
             keeper,
+            tenure,
             vault,
             admission: Admission::new(),
             releases: RwLock::default(),
@@ -96,7 +103,6 @@ impl Worker {
             changes: Arc::new(Semaphore::new(limits::CHANGES)),
             changes_by_owner: Shared::default(),
             changing: Shared::default(),
-            changed: Notify::new(),
             started_ms: unix_millis(),
             refused_messages: 0.into(),
         });
@@ -107,7 +113,7 @@ impl Worker {
         Ok(worker)
     }
 
-    /// What serves `app`, or a newer state of it. A deleted app has nothing.
+    /// What serves `app`, or a newer state of it. An app that is deleted or frozen has nothing.
     pub fn release(&self, app: &Arc<App>) -> Option<Arc<Release>> {
         if let Some(release) = self.releases.read().get(&app.name).filter(|release| Arc::ptr_eq(&release.app, app)) {
             return Some(release.clone());
@@ -117,16 +123,23 @@ impl Worker {
         let app = self.keeper.app(app.name.as_str())?;
         // The old one goes only once the new one has taken over what they share.
         let old = releases.remove(&app.name);
-        let key = app.record.key.as_ref()?;
+        let key = app.record.key.as_ref().filter(|_| app.awaits(self.keeper.era()).is_none())?;
         let same = old.clone().filter(|old| Arc::ptr_eq(&old.app, &app));
         let release =
             same.unwrap_or_else(|| Arc::new(Release::new(app.clone(), self.tenant(app.record.owner, app.id, key))));
+        release.tenant.state.lease_reads(release.current().is_some_and(|(_, manifest)| manifest.leased_reads));
         releases.insert(app.name.clone(), release.clone());
         Some(release)
     }
 
+    /// The same, by the app's name.
+    pub fn release_of(&self, name: &str) -> Option<Arc<Release>> {
+        self.release(&self.keeper.app(name)?)
+    }
+
     fn tenant(&self, owner: PublicKey, app: AppId, key: &SecretKey) -> Arc<Tenant> {
-        self.tenants.get_or(key.name("cloister tenant", &[]), || Tenant::new(self, owner, app, key))
+        let name = key.name("cloister tenant", &[]);
+        self.tenants.get_or(name, || Tenant::new(self, name, owner, app, key))
     }
 
     fn plugins_of(&self, owner: PublicKey) -> [Arc<Plugins>; 2] {
@@ -145,13 +158,14 @@ impl Worker {
             self.residents.make_room();
             // What fails now is due again the next time.
             let _ = self.keeper.tidy().await;
-            for release in self.all_releases() {
+            // Another worker may have changed or deleted an app that nobody has called here since.
+            for release in self.all_releases().iter().filter_map(|old| self.release_of(old.app.name.as_str())) {
                 if let Ok(stage) = self.stage(&release) {
                     let _ = release.tenant.queue.tidy(&stage).await;
                 }
                 let _ = release.tenant.state.tidy().await;
                 for plugins in &release.tenant.plugins {
-                    plugins.sweep(&self.keeper).await;
+                    plugins.sweep(&self).await;
                 }
             }
         }
@@ -184,6 +198,7 @@ impl Worker {
             evictions: self.residents.evictions(),
             tampered: self.vault.refusals(),
             refused_messages: self.refused_messages.load(Relaxed),
+            lapsed: self.tenure.as_ref().map_or(0, |tenure| tenure.lapses()),
             ..self.admission.counters()
         }
     }

@@ -8,6 +8,8 @@ use cloister_runtime::{Depot, Runtime};
 use cloister_wire::manifest::Sharing;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
+use super::Worker;
+
 pub struct Plugins {
     pub depot: Depot,
     /// `None` for the public ones.
@@ -43,13 +45,14 @@ impl Plugins {
     }
 
     /// Drops the plugins that no kept version names. It never waits for a change, which sweeps when it ends.
-    pub async fn sweep(&self, keeper: &Keeper) {
+    pub async fn sweep(&self, worker: &Worker) {
+        let keeper = &worker.keeper;
         let Some(_alone) = self.changes.try_write().ok().filter(|_| self.has_rubbish.swap(false, SeqCst)) else {
             return;
         };
         let sweep = async {
             // A change whose write failed may have taken effect.
-            keeper.settle().await.ok()?;
+            keeper.settle().await.ok().filter(|()| worker.is_steward())?;
             let apps = keeper.apps();
             let apps = apps.iter().filter(|app| self.owner.is_none_or(|owner| owner == app.record.owner));
             let manifests = apps.flat_map(|app| app.kept().map(|(_, manifest)| manifest)).collect();

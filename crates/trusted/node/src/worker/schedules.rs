@@ -41,7 +41,7 @@ impl Worker {
     pub(super) async fn keep_schedules(self: Arc<Self>) {
         let mut timers = Vec::new();
         loop {
-            let mut changed = std::pin::pin!(self.changed.notified());
+            let mut changed = std::pin::pin!(self.keeper.changed.notified());
             timers = self.timers(timers);
             loop {
                 let now = unix_millis() / 1000;
@@ -74,6 +74,10 @@ impl Worker {
     }
 
     async fn ring(self: &Arc<Self>, timer: &mut Timer, now: u64) {
+        if !self.is_steward() {
+            timer.due = now + AFTER_FAILURE;
+            return;
+        }
         timer.due = timer.schedule.next(now).unwrap_or(u64::MAX);
         // A time before the app's last change is not this schedule's to make up for.
         let time = timer.schedule.last(now).filter(|time| 1000 * time >= timer.app.record.time_ms);

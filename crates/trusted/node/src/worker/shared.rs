@@ -15,7 +15,12 @@ impl<K, V> Default for Shared<K, V> {
 }
 
 impl<K: Hash + Eq, V> Shared<K, V> {
-    /// The value that others hold under `key`, or a new one.
+    /// The value that others hold under `key`.
+    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()
+    }
+
+    /// The same, or else a new one.
     pub fn get_or(&self, key: K, create: impl FnOnce() -> V) -> Arc<V> {
         let mut values = self.0.lock();
         values.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use cloister_crypto::PublicKey;
-use cloister_flow::{Seat, Stage};
+use cloister_crypto::{PublicKey, WriterId};
+use cloister_flow::{Entered, Seat, Stage};
 use cloister_runtime::{Function, LogSink, Share};
 use cloister_state::Store;
 use cloister_wire::Label;
@@ -56,13 +56,22 @@ impl Stage for Staged {
         Box::pin(async { self.0.load(&self.1, self.1.function(function.as_str())?).await })
     }
 
-    fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<(Arc<Function>, Seat), Problem>> {
+    fn enter<'a>(&'a self, function: &'a Label) -> BoxFuture<'a, Result<Entered, Problem>> {
         let Self(worker, release) = self;
         Box::pin(async move {
             let entry = release.function(function.as_str())?;
-            let place = Box::new(worker.enter(entry).await?);
-            Ok((worker.load(release, entry).await?, place as Seat))
+            let (place, slot) = worker.enter(release, entry).await?;
+            Ok((worker.load(release, entry).await?, Box::new(place) as Seat, slot))
         })
+    }
+
+    /// On one machine, a claim from before this node started is most likely that of the node that it replaces.
+    fn may_live(&self, node: WriterId, claimed_ms: u64) -> bool {
+        self.0.tenure.as_ref().map_or(claimed_ms >= self.0.started_ms, |tenure| tenure.is_alive(node))
+    }
+
+    fn is_led(&self) -> bool {
+        self.state().leader().is_some_and(|node| self.may_live(node, u64::MAX))
     }
 
     fn log(&self, target: &str, text: &str) {

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, PublicKey, SecretKey};
+use cloister_crypto::{Digest, Name, PublicKey, SecretKey};
 use cloister_flow::Queue;
 use cloister_keeper::{App, inbox_key};
 use cloister_runtime::{CodeError, Depot, Function, Grants, Lease, Loader, LogSink, Share};
 use cloister_state::Store;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::manifest::{self, Manifest};
-use cloister_wire::{AppId, Label};
+use cloister_wire::{AppId, Label, limits};
+use tokio::sync::Semaphore;
 
 use super::Worker;
 use super::admission::Line;
+use super::company::Company;
 use super::logbook::Logbook;
 use super::plugins::Plugins;
 use super::receipts::Book;
@@ -27,6 +29,9 @@ pub struct Tenant {
     pub state: Store,
     pub queue: Queue,
     pub share: Arc<Share>,
+    /// Room for calls that this worker passes on to the one that leads the state.
+    pub passed_on: Arc<Semaphore>,
+    pub(super) company: Option<Arc<Company>>,
     pub(super) line: Line,
     pub(super) own: Depot,
     /// Its owner's, and the public ones.
@@ -43,14 +48,16 @@ pub(super) enum Occasion<'a> {
 }
 
 impl Tenant {
-    pub(super) fn new(worker: &Worker, owner: PublicKey, app: AppId, key: &SecretKey) -> Self {
+    pub(super) fn new(worker: &Worker, name: Name, owner: PublicKey, app: AppId, key: &SecretKey) -> Self {
         let (cluster, runtime) = (worker.keeper.cluster(), &worker.runtime);
         let [artifacts, machine_code] = cluster.app_shelves(app, key);
-        let (state, (shelf, mailbox)) = (cluster.state(key), cluster.queue(key));
-        let node = (worker.vault.writer_id(), worker.started_ms);
+        let (node, company) = (worker.vault.writer_id(), worker.tenure.clone().map(|it| Company::new(it, name)));
+        let (state, (shelf, mailbox)) = (cluster.state(key, company.clone().map(|it| it as _)), cluster.queue(key));
         Self {
             queue: Queue::new((cluster.id(), app), node, inbox_key(key), (state.clone(), shelf, mailbox)),
-            log: Logbook::new(cluster.function_log(key)),
+            log: Logbook::new(cluster.function_log(key), company.is_some()),
+            company,
+            passed_on: Arc::new(Semaphore::new(limits::APP_CALLS / 2)),
             receipts: Book::new(worker.notary.clone()),
             state,
             share: runtime.share(worker.budgets.get_or(owner, || runtime.owner_budget())),

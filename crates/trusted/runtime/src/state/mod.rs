@@ -1,6 +1,7 @@
-//! An app's buckets, as `wasi:keyvalue` and `cloister:state` offer them.
+//! An app's buckets, as `wasi:keyvalue`, `cloister:state` and `cloister:lease` offer them.
 
 mod keyvalue;
+mod lease;
 mod native;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::sandbox::Sandbox;
 type Caller<'a> = StoreContextMut<'a, Sandbox>;
 
 pub(crate) fn add(linker: &mut Linker<Sandbox>) -> Result<()> {
-    keyvalue::add(linker).and_then(|()| native::add(linker))
+    keyvalue::add(linker).and_then(|()| native::add(linker)).and_then(|()| lease::add(linker))
 }
 
 /// Two shapes of `get-many` go by the name `0.2.0-draft2`. This linker has the later one.

@@ -14,7 +14,7 @@ use crate::sandbox::Sandbox;
 
 #[derive(ComponentType, Lower)]
 #[component(variant)]
-enum Error {
+pub(super) enum Error {
     #[component(name = "access-denied")]
     AccessDenied,
     #[component(name = "too-large")]

@@ -1,7 +1,8 @@
 //! One call's reads and writes, and its output gate.
 //!
 //! A write returns at once. In exchange, nothing may leave the call until a [`Gate`] that was taken after it
-//! has opened: then all that the call wrote or read is durable, and no other leader has come between.
+//! has opened: then all that the call wrote or read is durable and witnessed, no other leader has come between, and
+//! the call still holds its leases.
 
 use std::sync::Arc;
 
@@ -9,13 +10,13 @@ use cloister_wire::api::Cause;
 use cloister_wire::host::Fault;
 use cloister_wire::limits::size;
 use cloister_wire::manifest::Consistency;
-use cloister_wire::state::{Found, Position, Read, Writes};
+use cloister_wire::state::{Found, Position, QUEUE_ROWS, Read, Writes};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::deferred::Deferred;
-use crate::replica::{Commit, OWN, Replica, STRONG, Seen, Step};
+use crate::replica::{Commit, OWN, REMOTE, Replica, Round, STRONG, Seen, Step};
 use crate::store::Ask;
 use crate::tree::{Pages, newest};
 use crate::{Store, StoreError};
@@ -39,6 +40,12 @@ impl Session {
     /// The gate for all that the call has done so far, unless it is open already.
     pub fn gate(self: &Arc<Self>) -> Option<Gate> {
         let mut seen = self.seen.lock();
+        if !seen.leases.is_empty() {
+            let leases = seen.leases.clone();
+            drop(seen);
+            self.confirm(leases);
+            seen = self.seen.lock();
+        }
         if let Err(failure) = seen.review() {
             return Some(std::future::ready(Err(failure)).boxed());
         }
@@ -50,6 +57,31 @@ impl Session {
             }
             session.seen.lock().review()
         }))
+    }
+
+    fn confirm(&self, grants: Vec<u64>) {
+        if !self.store.leads() {
+            let store = self.store.clone();
+            self.demand(async move { Ok(store.at_leader(Ask::Hold { grants, renews: false }).await?.done) });
+        } else if !self.store.hold(&grants, false, self) {
+            self.seen.lock().failure.get_or_insert_with(StoreError::lost);
+        }
+    }
+
+    /// Keeps the gate shut until `held` has told that something was, and for good if it was not.
+    pub(super) fn demand(&self, held: impl Future<Output = Result<bool, StoreError>> + Send + 'static) {
+        let round = Arc::<Round>::default();
+        self.seen.lock().owe(&round, REMOTE, false);
+        let outcome = held.map(|held| held?.then_some(None).ok_or_else(StoreError::lost));
+        self.store.tasks.spawn(outcome.map(move |outcome| round.end(outcome)));
+    }
+
+    /// Adds one to the app's counter of that name, durably, and gives its new value unless that is over `limit`.
+    pub async fn count(&self, name: &str, limit: u64) -> Result<Option<u64>, StoreError> {
+        self.store.open().await?;
+        let (key, grants) = ([&[QUEUE_ROWS, b'n'], name.as_bytes()].concat(), self.seen.lock().grants.clone());
+        let told = self.store.at_leader(Ask::Count(key.into(), limit, grants)).await?;
+        Ok(told.done.then_some(told.count))
     }
 
     /// Waits for that gate.
@@ -93,10 +125,11 @@ impl Session {
         let found = async {
             self.store.open().await?;
             if is_strong && !self.store.leads() {
-                let told = Box::pin(self.store.forward(Ask::Read(read.clone()))).await?;
+                let told = self.store.at_leader(Ask::Read(read.clone())).await?;
                 self.seen.lock().note(told.positions.first().copied(), false);
-                // The answer's mark has to cover what was read.
-                return self.store.require(&told.positions).await.map(|()| told.found);
+                return Ok(told.found);
+            } else if !is_strong && !self.store.is_alone() {
+                Box::pin(self.store.freshen()).await?;
             }
             self.read_here(read, is_strong).await
         };
@@ -125,6 +158,9 @@ impl Session {
         let (commit, is_strong) = (Commit { checks, writes }, kind == Consistency::Strong);
         let done = async {
             self.store.open().await?;
+            if !is_strong && !self.store.is_alone() {
+                Box::pin(self.store.freshen()).await?;
+            }
             let leads = self.store.leads();
             if leads || !is_strong {
                 return self.commit_here(if leads { STRONG } else { OWN }, &commit, is_strong).await;
@@ -144,7 +180,9 @@ impl Session {
         let is_fatal = |error: &&StoreError| match error {
             StoreError::Tampered { .. } => true,
             StoreError::Fault(fault) => *fault != Fault::Full,
-            StoreError::Refused(problem) => problem.cause == Cause::Tampered,
+            StoreError::Refused(problem) => {
+                problem.cause == Cause::Tampered || problem.cause == Cause::Unavailable && !self.store.is_alone()
+            }
         };
         if let Some(error) = result.as_ref().err().filter(is_fatal) {
             self.seen.lock().failure.get_or_insert_with(|| error.clone());
@@ -159,11 +197,29 @@ impl Session {
         }
     }
 
+    /// The same for a plain read, which may rely on a lease instead. That is renewed before it ends.
+    fn fence_read(&self, replica: &mut Replica) {
+        let Some((term, since)) = replica.reads.wanted.min(replica.reads.declared).zip(replica.reads.since) else {
+            return self.fence(replica);
+        };
+        let now = self.store.vault.clock().now();
+        if !now.is_within(term, since) {
+            self.fence(replica);
+        } else if !now.is_within(term / 4, since) {
+            replica.lanes[STRONG].next_round();
+        }
+    }
+
+    /// Reads what this node has, however old that is.
+    pub async fn read_local(&self, read: &Read) -> Result<Found, StoreError> {
+        self.read_here(read, false).await
+    }
+
     pub(crate) async fn read_here(&self, read: &Read, is_strong: bool) -> Result<Found, StoreError> {
         self.seen.lock().review()?;
         if let Read::Key(key) = read {
             let (best, report) = self.store.with(|replica| {
-                is_strong.then(|| self.fence(replica));
+                is_strong.then(|| self.fence_read(replica));
                 replica.glance(key, &mut self.seen.lock())
             });
             if let Some(value) = newest(best, &report.runs, key, &mut Pages::new(&self.store.cache)) {
@@ -175,7 +231,7 @@ impl Session {
         }
         let attempt = self.store.attempt(|replica, pages| {
             let found = replica.read(read, pages, &mut self.seen.lock())?;
-            is_strong.then(|| self.fence(replica));
+            is_strong.then(|| self.fence_read(replica));
             Some(found)
         });
         attempt.await

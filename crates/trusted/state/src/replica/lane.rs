@@ -15,6 +15,8 @@ use crate::tree::Table;
 pub const STRONG: usize = 0;
 /// The lane into this worker's own log.
 pub const OWN: usize = 1;
+/// In place of a lane: a question to the leader.
+pub const REMOTE: usize = 2;
 
 /// One exchange with the host: an append, or else a look at whether the strong log has moved on.
 #[derive(Default)]
@@ -38,7 +40,7 @@ impl Round {
         }
     }
 
-    fn end(&self, outcome: Result<Option<Position>, StoreError>) {
+    pub fn end(&self, outcome: Result<Option<Position>, StoreError>) {
         let _ = self.outcome.set(outcome);
         self.ended.notify_waiters();
     }
@@ -99,6 +101,9 @@ impl Replica {
     pub fn begin(&mut self, lane: usize, node: WriterId) -> Option<Batch> {
         let mut pending = std::mem::take(&mut self.lanes[lane].open);
         pending.report = pending.report.map(|report| Report { history: self.history_for(&report), ..report });
+        let lease = self.reads.wanted.max(self.inherited_lease()).filter(|_| lane == STRONG);
+        let leads = lane == STRONG && self.leader.is_some_and(|(leader, _)| leader == node);
+        pending.forced |= leads && self.reads.wanted > self.reads.declared;
         let batch = (pending.forced || pending.report.is_some() || !pending.table.is_empty()).then(|| Batch {
             node,
             writer: self.lanes[lane].writer,
@@ -106,6 +111,8 @@ impl Replica {
             rows: pending.table.pack(),
             report: pending.report.clone(),
             closes: false,
+            era: self.era,
+            lease_ms: lease.map(|term| term.as_millis() as u64),
         });
         self.lanes[lane].flying = Some(pending);
         batch
@@ -115,7 +122,7 @@ impl Replica {
     pub fn land(&mut self, lane: usize, batch: Batch, after: Cut, bytes: usize) {
         let Some(Pending { table, round, .. }) = self.lanes[lane].flying.take() else { return };
         self.lanes[lane].full = false;
-        let position = Position { era: 0, writer: batch.writer, sequence: after.next };
+        let position = Position { era: self.era.number, writer: batch.writer, sequence: after.next };
         if lane == STRONG {
             self.apply_strong(table, batch, after, bytes);
         } else {

@@ -11,19 +11,24 @@ mod reads;
 mod seen;
 mod writes;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use cloister_crypto::WriterId;
 use cloister_wire::host::Fault;
 use cloister_wire::limits::{self, KIB, MIB};
 use cloister_wire::state::{Batch, Cut, Member, Position, Report, Stint};
+use cloister_wire::witness::Era;
 use hashlink::LinkedHashMap;
-pub(crate) use lane::{Lane, OWN, Round, STRONG};
+pub(crate) use lane::{Lane, OWN, REMOTE, Round, STRONG};
 pub(crate) use seen::Seen;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::OwnedSemaphorePermit;
 pub(crate) use writes::{Commit, Step};
 
 use crate::StoreError;
+use crate::lease::Stamp;
 use crate::tree::Table;
 
 /// The least that a block counts for in the tail, since each costs time to replay.
@@ -77,8 +82,28 @@ pub(crate) struct Replica {
     /// The time up to which a merge of everything has freed what it could.
     pub compacted: u64,
     /// The locks that this leader has granted.
-    pub grants: LinkedHashMap<u64, OwnedMutexGuard<()>>,
+    pub grants: LinkedHashMap<u64, Grant>,
     pub removed: bool,
+    pub era: Era,
+    pub reads: LeasedReads,
+    /// The keys that other writers have changed since it was last asked, if it has kept count.
+    pub changed: Option<BTreeSet<Bytes>>,
+}
+
+pub(crate) struct Grant {
+    pub _permit: OwnedSemaphorePermit,
+    pub renewed: Stamp,
+}
+
+/// A leader may answer reads by itself for a term after each round, if its last block says so. Its successor waits.
+#[derive(Default)]
+pub(crate) struct LeasedReads {
+    /// The term that the app asks for.
+    pub wanted: Option<Duration>,
+    /// The term in the strong log's last block.
+    pub declared: Option<Duration>,
+    /// When this leader's last round began.
+    pub since: Option<Stamp>,
 }
 
 /// What a checkpoint is to cover.
@@ -96,12 +121,16 @@ impl Replica {
         self.grants.clear();
         self.abort(STRONG, StoreError::Fault(Fault::Conflict));
         self.thaw();
-        self.apply_strong(Table::unpack(&batch.rows, 0), batch, after, bytes);
+        self.reads.since = None;
+        let rows = Table::unpack(&batch.rows, 0);
+        self.changed.iter_mut().for_each(|it| it.extend(rows.from(&[]).map(|(key, _)| Bytes::copy_from_slice(key))));
+        self.apply_strong(rows, batch, after, bytes);
     }
 
     fn apply_strong(&mut self, rows: Table, batch: Batch, after: Cut, bytes: usize) {
         self.apply(rows, after, bytes);
         (self.strong, self.leader) = (after, Some((batch.node, batch.writer)));
+        self.reads.declared = batch.lease_ms.map(Duration::from_millis);
         batch.report.into_iter().for_each(|report| self.adopt(report));
         match self.history.iter_mut().rfind(|(writer, _)| *writer == batch.writer) {
             Some((_, sequence)) => *sequence = after.next,
@@ -147,21 +176,28 @@ impl Replica {
         self.members.iter().find(|member| member.writer == writer)
     }
 
+    /// The term of a lease on reads that some other writer may still rely on.
+    pub fn inherited_lease(&self) -> Option<Duration> {
+        self.reads.declared.filter(|_| self.leader.is_some_and(|(_, writer)| writer != self.lanes[STRONG].writer))
+    }
+
     /// The last block of the strong log.
     pub fn position(&self) -> Option<Position> {
-        self.leader.map(|(_, writer)| Position { era: 0, writer, sequence: self.strong.next })
+        self.leader.map(|(_, writer)| Position { era: self.era.number, writer, sequence: self.strong.next })
     }
 
     /// The last block of each log.
     pub fn positions(&self) -> Vec<Position> {
-        let members = self.members.iter().map(|it| Position { era: 0, writer: it.writer, sequence: written(it.cut) });
+        let era = self.era.number;
+        let members = self.members.iter().map(|it| Position { era, writer: it.writer, sequence: written(it.cut) });
         self.position().into_iter().chain(members).collect()
     }
 
     /// Whether that block is part of this history.
     pub fn covers(&self, Position { era, writer, sequence }: Position) -> bool {
         let retired = || self.history.iter().rfind(|(known, _)| *known == writer).map(|(_, sequence)| *sequence);
-        era == 0 && self.member(writer).map(|member| written(member.cut)).or_else(retired) >= Some(sequence)
+        era <= self.era.number
+            && self.member(writer).map(|member| written(member.cut)).or_else(retired) >= Some(sequence)
     }
 
     /// The history that `report` is to hold: this one, and the members that it retires.

@@ -16,6 +16,8 @@ pub struct Seen {
     pub wrote: Option<Position>,
     /// The locks that it holds. Its writes take effect only while it does.
     pub grants: Vec<u64>,
+    /// Those among them without which nothing may leave it.
+    pub leases: Vec<u64>,
 }
 
 struct Debt {

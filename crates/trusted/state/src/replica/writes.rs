@@ -112,7 +112,7 @@ impl Replica {
             let limit = size(limits::WRITES);
             return Err(StoreError::refused(Cause::TooLarge, format!("the writes are over the limit of {limit}")));
         } else if lane == STRONG && seen.grants.iter().any(|grant| !self.grants.contains_key(grant)) {
-            return Err(StoreError::refused(Cause::Unavailable, "a lock that the call held has been lost"));
+            return Err(StoreError::lost());
         } else if bytes == 0 {
             return Ok(Ok(0));
         }

@@ -3,12 +3,13 @@
 use cloister_crypto::Sealed;
 use cloister_wire::Format;
 use cloister_wire::host::{Fault, Request};
-use cloister_wire::state::{Batch, Cut, Stint};
+use cloister_wire::state::{Batch, Cut, Notice, Stint};
 
-use super::{Ask, Notice, Store};
-use crate::StoreError;
+use super::following::Depth;
+use super::{Ask, Store};
 use crate::chain::{Chain, Tip};
 use crate::replica::{OWN, Replica, STRONG};
+use crate::{Count, StoreError};
 
 impl Store {
     pub(super) async fn drive(self, lane: usize) {
@@ -26,35 +27,45 @@ impl Store {
         }
     }
 
-    /// The host appends only at a log's end, so a round that succeeds shows that no other leader came between.
+    /// A log takes a block only at its end, so a round that succeeds shows that no other leader came between.
     async fn strong_round(&self) -> Result<(), StoreError> {
         let _turn = self.strong_turn.lock().await;
-        let begin = |replica: &mut Replica| {
-            (replica.begin(STRONG, self.vault.writer_id()), replica.strong, replica.report.strong)
-        };
-        let (batch, head, covered) = self.with(begin);
+        let (batch, head, covered, inherited, start) = self.with(|replica| {
+            let start = replica.reads.wanted.map(|_| self.vault.clock().now());
+            let (batch, inherited) = (replica.begin(STRONG, self.vault.writer_id()), replica.inherited_lease());
+            (batch, replica.strong, replica.report.strong, inherited, start)
+        });
         let Some(batch) = batch else {
-            return self.read_strong().await.map(|()| self.with(|replica| replica.confirm(STRONG)));
+            self.read(None, Depth::Witnessed).await?;
+            self.with(|replica| {
+                replica.reads.since = start.filter(|_| replica.strong == head && inherited.is_none());
+                replica.confirm(STRONG);
+            });
+            return Ok(());
         };
         let floor = batch.report.as_ref().map_or(covered, |report| report.strong).next;
-        match self.append(&self.strong, head, floor, &batch).await {
+        match self.append((&self.strong, 0), head, floor, &batch).await {
             Ok((block, after)) => {
-                self.with(|replica| replica.land(STRONG, batch, after, block.as_bytes().len()));
+                if let Some(term) = inherited {
+                    self.vault.clock().outlast(term).await;
+                }
+                self.with(|replica| {
+                    replica.reads.since = start;
+                    replica.land(STRONG, batch, after, block.as_bytes().len());
+                });
                 self.announce(Notice { member: None, position: head.next, block });
                 Ok(())
             }
             // Callers learn of it only once this replica knows what the log holds, so that a retry can succeed.
-            Err(cause) => self.read_strong().await.and(Err(cause)),
+            Err(cause) => self.read(None, Depth::Stored).await.and(Err(cause)),
         }
     }
 
     async fn own_round(&self) -> Result<(), StoreError> {
-        let (batch, head) = self.with(|replica| {
-            (replica.begin(OWN, self.vault.writer_id()), replica.member(replica.lanes[OWN].writer).map(|it| it.cut))
-        });
-        let (batch, head) = batch.zip(head.filter(|head| !head.closed)).ok_or(StoreError::Fault(Fault::Conflict))?;
-        let (writer, (block, after)) =
-            (batch.writer, self.append(&self.member_log(batch.writer), head, 0, &batch).await?);
+        let (batch, writer) = self.with(|it| (it.begin(OWN, self.vault.writer_id()), it.lanes[OWN].writer));
+        let open = self.applied(Some(writer)).filter(|(_, head)| !head.closed);
+        let (batch, (number, head)) = batch.zip(open).ok_or(StoreError::Fault(Fault::Conflict))?;
+        let (block, after) = self.append((&self.member_log(writer), number), head, 0, &batch).await?;
         self.with(|replica| replica.land(OWN, batch, after, block.as_bytes().len()));
         self.announce(Notice { member: Some(writer), position: head.next, block });
         Ok(())
@@ -92,18 +103,30 @@ impl Store {
 
     /// Begins a member's log, or `closes` it. The closing block takes the place of the member's next.
     pub(super) async fn append_empty(&self, writer: Stint, closes: bool) -> Result<(), StoreError> {
-        let head = self.with(|replica| replica.member(writer).map(|member| member.cut).filter(|cut| !cut.closed));
-        let (head, node) = (head.ok_or(StoreError::Fault(Fault::Conflict))?, self.vault.writer_id());
-        let batch = Batch { node, writer, time: head.time, rows: Default::default(), report: None, closes };
-        let (_, after) = self.append(&self.member_log(writer), head, 0, &batch).await?;
+        let open = self.applied(Some(writer)).filter(|(_, head)| !head.closed);
+        let ((number, head), node) = (open.ok_or(StoreError::Fault(Fault::Conflict))?, self.vault.writer_id());
+        let (rows, era) = (Default::default(), self.vault.era());
+        let batch = Batch { node, writer, time: head.time, rows, report: None, closes, era, lease_ms: None };
+        let (block, after) = self.append((&self.member_log(writer), number), head, 0, &batch).await?;
         self.with(|replica| replica.merge(writer, |_| Default::default(), after, 0));
+        self.announce(Notice { member: Some(writer), position: head.next, block });
         Ok(())
     }
 
-    async fn append(&self, log: &Chain, head: Cut, floor: u64, batch: &Batch) -> Result<(Sealed, Cut), StoreError> {
+    /// The host comes first, so that an honest one has every block that a witness knows.
+    async fn append(
+        &self,
+        (log, number): (&Chain, u64),
+        head: Cut,
+        floor: u64,
+        batch: &Batch,
+    ) -> Result<(Sealed, Cut), StoreError> {
         let (block, tip) = log.extend(&self.vault.writer, Tip::from(head), floor, batch.encode().into());
         self.vault.write(Request::Append { log: log.name, position: head.next, block: block.clone() }).await?;
-        Ok((block, tip.cut(batch)))
+        match self.vote(number, tip.cut(batch)).await? {
+            Count::Agreed => Ok((block, tip.cut(batch))),
+            _ => Err(StoreError::Fault(Fault::Conflict)),
+        }
     }
 }
 
@@ -116,6 +139,6 @@ impl From<Cut> for Tip {
 impl Tip {
     /// This place, which follows `batch`.
     pub(super) fn cut(self, batch: &Batch) -> Cut {
-        Cut { next: self.next, previous: self.previous, time: batch.time, closed: batch.closes }
+        Cut { next: self.next, previous: self.previous, time: batch.time, closed: batch.closes, era: batch.era.number }
     }
 }

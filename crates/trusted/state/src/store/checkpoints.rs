@@ -7,6 +7,7 @@ use std::time::Duration;
 use cloister_crypto::{Name, random};
 use cloister_wire::host::{Fault, Request};
 use cloister_wire::state::{Report, Run};
+use cloister_wire::witness::Retirement;
 use tokio::sync::Mutex as Turn;
 
 use super::Store;
@@ -135,6 +136,10 @@ impl Store {
         if !self.is_alone() {
             self.drop_retired(&before).await;
         }
+        if let Some(witnesses) = self.vault.witnesses().filter(|_| after.joined > 0) {
+            let live = after.members.iter().map(|member| member.number).collect();
+            witnesses.retire(Retirement { store: self.strong.name, counted: after.joined, live });
+        }
         Ok(())
     }
 
@@ -211,6 +216,10 @@ impl Store {
 
     /// Asks the host to drop the whole store, which takes no more writes.
     pub async fn remove(&self) -> Result<(), StoreError> {
+        if !self.is_alone() {
+            // To learn of the other workers' logs.
+            let _ = self.refresh().await;
+        }
         let (members, round) = self.with(|replica| {
             replica.removed = true;
             (replica.members.clone(), replica.lanes[STRONG].next_round())

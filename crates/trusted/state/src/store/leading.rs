@@ -1,38 +1,39 @@
 //! What only the leader does, for its own calls and for those of other workers.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use cloister_wire::api::Cause;
-use cloister_wire::host::Fault;
 use cloister_wire::limits;
 use cloister_wire::state::{Cut, Found, Member, Position, Read, Report, Stint};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
+use super::{Claim, Store};
 use crate::replica::{Commit, STRONG};
 use crate::{Session, StoreError};
 
-/// How long another worker may hold a lock. The leader cannot tell a slow one from a dead one.
-const REMOTE_HOLD: Duration = Duration::from_secs(60);
+/// Leaders that one request may find gone.
+const LEADERS: usize = 4;
+/// How long a block may be behind the answer that names it, before the host is asked for it.
+const NOTICE_TIME: Duration = Duration::from_millis(5);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Ask {
     Read(Read),
     /// A commit, and the locks that have to be held for it.
     Commit(Commit, Vec<u64>),
+    /// Adds one to a counter that is below a limit, under those locks.
+    Count(Bytes, u64, Vec<u64>),
     Join(Stint),
     Checkpoint {
         everything: bool,
     },
-    Acquire {
-        name: Bytes,
-        grant: u64,
-        wait: Duration,
+    Acquire(Claim),
+    Hold {
+        grants: Vec<u64>,
+        renews: bool,
     },
     /// A grant, and the blocks that its holder wrote.
     Release(u64, Vec<Position>),
@@ -42,6 +43,7 @@ pub(crate) enum Ask {
 pub(crate) struct Told {
     pub done: bool,
     pub found: Found,
+    pub count: u64,
     /// The leader's logs, once all that it did was durable.
     pub positions: Vec<Position>,
 }
@@ -50,22 +52,35 @@ impl Store {
     /// Has the leader do something, and catches up with it.
     pub(crate) fn at_leader(&self, ask: Ask) -> BoxFuture<'_, Result<Told, StoreError>> {
         async move {
-            if self.leads() {
-                return self.detach(|store| store.execute(ask)).await;
+            // Only after a read or a write does the answer's mark have to cover the leader's logs.
+            let is_marked = !matches!(ask, Ask::Hold { .. } | Ask::Release(..));
+            for _ in 0..LEADERS {
+                if self.leads() {
+                    return self.detach(|store| store.execute(ask)).await;
+                } else if let Some(told) = self.forward(&ask).await? {
+                    return self.require(if is_marked { &told.positions } else { &[] }).await.map(|()| told);
+                }
             }
-            let told = self.forward(ask).await?;
-            self.require(&told.positions).await.map(|()| told)
+            Err(StoreError::refused(Cause::Unavailable, "the workers cannot agree on who leads the app's state"))
         }
         .boxed()
     }
 
     pub(crate) async fn require(&self, positions: &[Position]) -> Result<(), StoreError> {
+        let announced = async {
+            while let heard = self.heard.notified()
+                && !self.covers(positions)
+            {
+                heard.await;
+            }
+        };
+        let _ = tokio::time::timeout(NOTICE_TIME, announced).await;
         let hidden = || self.vault.tampered(self.what, "blocks that another worker has seen are missing");
         self.reaches(positions).await?.then_some(()).ok_or_else(hidden)
     }
 
     /// Becomes the leader, by appending a block. Whatever the one before still tries then fails.
-    pub(super) async fn lead(&self) -> Result<(), StoreError> {
+    pub async fn lead(&self) -> Result<(), StoreError> {
         let round = self.with(|replica| {
             replica.lanes[STRONG].open.forced = true;
             replica.lanes[STRONG].next_round()
@@ -85,11 +100,12 @@ impl Store {
             }
             Ask::Join(writer) => self.register(writer).await?,
             Ask::Checkpoint { everything } => self.checkpoint(everything).await?,
-            Ask::Acquire { name, grant, wait } => {
-                told.done = self.grant(name, grant, wait, &session).await?;
-                let store = self.clone();
-                self.tasks.spawn(tokio::time::sleep(REMOTE_HOLD).map(move |()| store.revoke(grant)));
+            Ask::Count(key, limit, grants) => {
+                session.seen.lock().grants = grants;
+                (told.done, told.count) = count(&session, key, limit).await?;
             }
+            Ask::Acquire(claim) => told.done = self.grant(claim, &session).await?,
+            Ask::Hold { grants, renews } => told.done = self.hold(&grants, renews, &session),
             Ask::Release(grant, positions) => {
                 self.require(&positions).await?;
                 told.done = self.revoke(grant);
@@ -112,41 +128,20 @@ impl Store {
         let crowded = || StoreError::refused(Cause::Unavailable, "the app has too many writers at present");
         round.ok_or_else(crowded)?.wait().await.map(drop)
     }
+}
 
-    /// Gives the lock `name` to `grant`, unless that takes longer than `wait`.
-    pub(crate) async fn grant(
-        &self,
-        name: Bytes,
-        grant: u64,
-        wait: Duration,
-        to: &Session,
-    ) -> Result<bool, StoreError> {
-        let lock = {
-            let mut locks = self.locks.lock();
-            // Sweeping only when the map would grow keeps the cost constant on average.
-            if locks.len() == locks.capacity() {
-                locks.retain(|_, lock| Arc::strong_count(lock) > 1);
-            }
-            locks.entry(name).or_default().clone()
-        };
-        let Ok(guard) = tokio::time::timeout(wait, lock.lock_owned()).await else { return Ok(false) };
-        let term = self.term();
-        if !self.is_alone() && self.granting.load(Relaxed) != term + 1 {
-            self.lead().await?;
-            self.granting.store(term + 1, Relaxed);
+async fn count(session: &Session, key: Bytes, limit: u64) -> Result<(bool, u64), StoreError> {
+    loop {
+        let read = Read::Key(key.clone());
+        let found = session.read_here(&read, true).await?;
+        let old =
+            found.entries.first().and_then(|(_, value)| value.first_chunk()).map_or(0, |it| u64::from_be_bytes(*it));
+        if old >= limit {
+            return Ok((false, old));
         }
-        self.with(|replica| {
-            if replica.term != term {
-                return Err(StoreError::Fault(Fault::Conflict));
-            }
-            replica.grants.insert(grant, guard);
-            to.fence(replica);
-            Ok(true)
-        })
-    }
-
-    /// Tells whether the grant still held.
-    pub(crate) fn revoke(&self, grant: u64) -> bool {
-        self.with(|replica| replica.grants.remove(&grant)).is_some()
+        let writes = vec![(key.clone(), Some((old + 1).to_be_bytes().to_vec().into()))];
+        if session.commit_here(STRONG, &Commit { checks: vec![(read, found)], writes }, true).await? {
+            return Ok((true, old + 1));
+        }
     }
 }

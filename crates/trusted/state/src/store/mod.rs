@@ -3,24 +3,28 @@
 mod appending;
 mod checkpoints;
 mod following;
+mod grants;
 mod leading;
 mod peers;
 mod runs;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
-use cloister_crypto::{Name, Purpose, SecretKey};
+use cloister_crypto::{Name, Purpose, SecretKey, WriterId};
 use cloister_wire::host::Fault;
 use cloister_wire::state::{Position, Stint};
+pub(crate) use grants::Claim;
 pub(crate) use leading::Ask;
 use parking_lot::Mutex;
-pub use peers::{Notice, Peers};
+pub use peers::{Peers, Silence};
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex as Turn, OnceCell};
+use tokio::sync::{Mutex as Turn, Notify, OnceCell, Semaphore};
+use tokio::time::Instant;
 
 use crate::chain::Chain;
 use crate::replica::{Replica, Tuning};
@@ -32,7 +36,7 @@ pub struct Store(Arc<Parts>);
 
 #[doc(hidden)]
 pub struct Parts {
-    vault: Vault,
+    pub(crate) vault: Vault,
     key: SecretKey,
     /// What errors call it.
     what: &'static str,
@@ -59,12 +63,19 @@ pub struct Parts {
     lengths: Mutex<HashMap<Stint, u64>>,
     /// The writer in the history up to which no log is left.
     dropped: Mutex<Option<Stint>>,
-    locks: Mutex<HashMap<Bytes, Arc<Turn<()>>>>,
+    locks: Mutex<HashMap<Bytes, Arc<Semaphore>>>,
     /// One more than the term in which this leader last made ready to grant locks.
     granting: AtomicU64,
     /// Numbers the requests to leaders.
     asked: AtomicU64,
     answered: Mutex<peers::Answered>,
+    lead_turn: Turn<()>,
+    /// When the last look at all logs began, and when a call last needed them.
+    refreshed: Mutex<Option<Instant>>,
+    used: Mutex<Option<Instant>>,
+    refresh_turn: Arc<Turn<()>>,
+    /// Is told of each block that another worker wrote.
+    heard: Notify,
 }
 
 impl Deref for Store {
@@ -91,6 +102,8 @@ impl Store {
         tuning: Tuning,
         peers: Option<Arc<dyn Peers>>,
     ) -> Self {
+        let mut replica = Replica::default();
+        replica.era = vault.era();
         Self(Arc::new(Parts {
             strong: Chain::new(key.derive("cloister strong log", &[])),
             shelf: Shelf::new(vault.clone(), key.clone(), Purpose::Page, key.name("cloister runs", &[])),
@@ -101,7 +114,7 @@ impl Store {
             tuning,
             peers,
             tasks: Handle::current(),
-            replica: Mutex::default(),
+            replica: replica.into(),
             counted: 0.into(),
             opened: OnceCell::new(),
             strong_turn: Turn::default(),
@@ -115,6 +128,11 @@ impl Store {
             granting: 0.into(),
             asked: 0.into(),
             answered: Mutex::default(),
+            lead_turn: Turn::default(),
+            refreshed: Mutex::default(),
+            used: Mutex::default(),
+            refresh_turn: Arc::default(),
+            heard: Notify::new(),
         }))
     }
 
@@ -139,9 +157,12 @@ impl Store {
 
     /// Whether those blocks are part of this history, if need be after catching up.
     pub async fn reaches(&self, positions: &[Position]) -> Result<bool, StoreError> {
-        let covered = || self.with(|replica| positions.iter().all(|position| replica.covers(*position)));
         self.open().await?;
-        Ok(covered() || Box::pin(self.refresh()).await.map(|()| covered())?)
+        Ok(self.covers(positions) || Box::pin(self.refresh()).await.map(|()| self.covers(positions))?)
+    }
+
+    fn covers(&self, positions: &[Position]) -> bool {
+        self.with(|replica| positions.iter().all(|position| replica.covers(*position)))
     }
 
     /// Changes whenever the store learns of writes that it did not know to be its own.
@@ -149,13 +170,33 @@ impl Store {
         self.replica.lock().term
     }
 
-    pub(crate) fn is_alone(&self) -> bool {
+    /// The keys of those writes since the last call of this. `None` means that any key may have changed.
+    pub fn take_changes(&self) -> Option<BTreeSet<Bytes>> {
+        self.replica.lock().changed.replace(BTreeSet::new())
+    }
+
+    /// Whether this is the only worker.
+    pub fn is_alone(&self) -> bool {
         self.peers.is_none()
     }
 
+    /// The node that wrote the strong log's last block, as far as this one knows.
+    pub fn leader(&self) -> Option<WriterId> {
+        self.replica.lock().leader.map(|(node, _)| node)
+    }
+
     /// Whether it is, as far as it knows, the leader.
-    pub(crate) fn leads(&self) -> bool {
-        self.is_alone() || self.replica.lock().leader.is_none_or(|(node, _)| node == self.vault.writer_id())
+    pub fn leads(&self) -> bool {
+        self.is_alone() || self.leader() == Some(self.vault.writer_id())
+    }
+
+    /// Lets this worker answer plain reads under a lease while it leads, or stops that.
+    pub fn lease_reads(&self, is_wanted: bool) {
+        self.replica.lock().reads.wanted = self.lease_term().filter(|_| is_wanted);
+    }
+
+    pub(crate) fn lease_term(&self) -> Option<Duration> {
+        self.peers.as_ref().map(|peers| peers.term())
     }
 
     /// Acts on the replica, and then starts whatever that has made necessary.

@@ -11,6 +11,7 @@ use cloister_wire::state::Run;
 use futures::{StreamExt, stream};
 
 use super::Store;
+use super::following::Depth;
 use crate::StoreError;
 use crate::replica::Replica;
 use crate::tree::{Builder, Merge, Page, PageId, Pages, Table};
@@ -67,7 +68,7 @@ impl Store {
         if self.with(|replica| replica.removed) {
             return Err(StoreError::refused(Cause::NotFound, "the app has been deleted"));
         }
-        self.follow_strong().await?;
+        self.follow_strong(Depth::Stored).await?;
         Ok(self.with(|replica| replica.report.runs.iter().any(|live| live.name == run)))
     }
 

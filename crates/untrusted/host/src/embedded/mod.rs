@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::folder::DataFolder;
-use crate::store::Store;
+use crate::store::{Inbox, Store};
 
 /// A store inside a data folder. Clones share it.
 #[derive(Clone)]
@@ -47,11 +47,6 @@ impl Embedded {
             Blobs::open(path).map_err(|cause| Halt::Failed(format!("cannot open {}: {cause}", path.display())))?;
         let (logs, queues, schedule) = (logs.into(), queues.into(), schedule.into());
         Ok(Self(Arc::new(Parts { blobs, logs, queues, schedule, rescheduled: Notify::new() })))
-    }
-
-    /// Keeps a caller's request for a node, durably. Tells whether there was room.
-    pub async fn submit(&self, queue: Name, submission: Sealed) -> Result<bool, Fault> {
-        self.blocking(move |parts| parts.push(queue, true, &submission)).await
     }
 
     async fn claim(&self) -> Result<Reply, Fault> {
@@ -87,6 +82,16 @@ impl Store for Embedded {
     }
 }
 
+impl Inbox for Embedded {
+    async fn submit(&self, queue: Name, submission: Sealed) -> Result<bool, Fault> {
+        self.blocking(move |parts| parts.push(queue, true, &submission)).await
+    }
+
+    async fn depth(&self) -> Option<u64> {
+        Some(self.0.schedule.lock().depth())
+    }
+}
+
 impl Parts {
     fn handle(&self, request: Request) -> Result<Reply, Fault> {
         let Self { blobs, logs, queues, .. } = self;
@@ -107,6 +112,7 @@ impl Parts {
             Request::Trim { log, before } => logs.lock().trim(log, before).map(done).map_err(database::fault),
             Request::Push { queue, envelope } => self.push(queue, false, &envelope).map(|_| Reply::Done),
             Request::Claim => Ok(Reply::Delivery(None)),
+            Request::Directory | Request::Found(_) => Err(Fault::Unavailable),
             Request::Part { ticket, part } => {
                 queues.lock().part(ticket, part).map(Reply::Blob).map_err(database::fault)
             }
@@ -131,47 +137,5 @@ impl Parts {
     fn reschedule<T>(&self, change: impl FnOnce(&mut Schedule) -> T) {
         change(&mut self.schedule.lock());
         self.rescheduled.notify_waiters();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use cloister_wire::host::Object;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn log_takes_appends_only_at_its_end_and_survives_reopening() {
-        let temporary = tempfile::tempdir().unwrap();
-        let folder = DataFolder::open(temporary.path()).unwrap();
-        let store = Embedded::open(&folder).unwrap();
-        let (log, block) = (Name([1; 32]), |n: u64| Sealed::from_store(vec![n as u8]));
-        let append = |position| Request::Append { log, position, block: block(position) };
-        for (position, expected) in [(1, false), (0, true), (0, false), (1, true), (2, true), (u64::MAX, false)] {
-            assert_eq!(store.handle(append(position)).await, expected.then_some(Reply::Done).ok_or(Fault::Conflict));
-        }
-        store.handle(Request::Trim { log, before: 1 }).await.unwrap();
-        drop(store);
-
-        let store = Embedded::open(&folder).unwrap();
-        let read = store.handle(Request::Read { log, from: 1 }).await;
-        assert_eq!(read, Ok(Reply::Blocks { blocks: vec![block(1), block(2)], end: 3 }));
-        assert_eq!(store.handle(Request::Read { log, from: 0 }).await, Ok(Reply::Blocks { blocks: vec![], end: 3 }));
-    }
-
-    #[tokio::test]
-    async fn objects_are_listed_in_order_and_deleted_whole() {
-        let temporary = tempfile::tempdir().unwrap();
-        let store = Embedded::open(&DataFolder::open(temporary.path()).unwrap()).unwrap();
-        let (space, blob) = (Name([0; 32]), Sealed::from_store(vec![7]));
-        let [a, b, c] = [1, 2, 3].map(|n| Object { space, name: Name([n; 32]) });
-        for (object, part) in [(c, 0), (a, 0), (b, 0), (b, 1)] {
-            store.handle(Request::Put { object, part, blob: blob.clone() }).await.unwrap();
-        }
-        let listed = store.handle(Request::List { space, after: Some(a.name) }).await;
-        assert_eq!(listed, Ok(Reply::Names(vec![b.name, c.name])));
-        assert_eq!(store.handle(Request::Get { object: b, part: 1 }).await, Ok(Reply::Blob(Some(blob))));
-        store.handle(Request::Delete { object: b }).await.unwrap();
-        assert_eq!(store.handle(Request::Get { object: b, part: 1 }).await, Ok(Reply::Blob(None)));
     }
 }

@@ -1,14 +1,12 @@
 //! Which message goes to the node next. Queues take turns, and none has more out than a node runs of one app.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::time::Duration;
 
 use cloister_crypto::Name;
 use cloister_wire::limits;
 use tokio::time::Instant;
 
-/// A message that the node has not answered by then is delivered again.
-const OUT_TIME: Duration = Duration::from_secs(600);
+use crate::store::OUT_TIME;
 
 /// It is not stored: after a restart, all messages are due.
 #[derive(Default)]
@@ -51,6 +49,10 @@ impl Schedule {
         self.turns.extend((!self.lines.contains_key(&message.queue)).then_some(message.queue));
         self.lines.entry(message.queue).or_default().part(message.is_out).insert((message.due, ticket));
         self.messages.insert(ticket, message);
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.messages.len() as u64
     }
 
     /// Gives its queue.

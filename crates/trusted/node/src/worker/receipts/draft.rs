@@ -23,7 +23,8 @@ impl Book {
         method: &Method,
         uri: &Uri,
     ) -> Arc<Draft> {
-        let drawn: [u8; 48] = random();
+        let mut drawn: [u8; 48] = random();
+        self.notary.issuer.iter().for_each(|issuer| drawn[12..16].copy_from_slice(issuer));
         let (call, salt) = (CallId(from_fn(|at| drawn[at])), Salt(from_fn(|at| drawn[16 + at])));
         let path = uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
         let request = (method.as_str(), salt.commit(Part::Path, Digest::of(path.as_bytes())));

@@ -6,7 +6,6 @@
 mod draft;
 
 use std::collections::{HashSet, VecDeque};
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -35,14 +34,20 @@ pub(super) struct Notary {
     attestation: Mutex<Attestation>,
     /// Bytes of receipts that all apps hold.
     held: AtomicUsize,
+    issuer: Option<[u8; 4]>,
+}
+
+/// What the ids of a worker's calls end in, so that any other can tell who has the receipt.
+pub fn issuer(WriterId([a, b, c, d, ..]): WriterId) -> [u8; 4] {
+    [a, b, c, d]
 }
 
 impl Notary {
-    pub async fn new(cluster: &Cluster, node: WriterId) -> io::Result<Arc<Self>> {
+    pub async fn new(cluster: &Cluster, node: WriterId, has_peers: bool) -> Result<Arc<Self>, Problem> {
         let key = SigningKey::from_seed(&SecretKey::generate());
         let subject = Subject::Receipts { key: key.public(), node };
-        let attestation = cluster.attest(subject.clone()).await?.into();
-        Ok(Arc::new(Self { key, subject, attestation, held: 0.into() }))
+        let attestation = cluster.attest(subject.clone(), None).await?.into();
+        Ok(Arc::new(Self { key, subject, attestation, held: 0.into(), issuer: has_peers.then(|| issuer(node)) }))
     }
 
     /// A receipt in a batch of its own, for one that is stored.
@@ -55,7 +60,7 @@ impl Notary {
 
     /// If no new evidence is to be had, the old stays.
     pub async fn renew(&self, cluster: &Cluster) {
-        if let Ok(attestation) = cluster.attest(self.subject.clone()).await {
+        if let Ok(attestation) = cluster.attest(self.subject.clone(), None).await {
             *self.attestation.lock() = attestation;
         }
     }

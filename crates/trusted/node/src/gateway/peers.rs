@@ -1,0 +1,163 @@
+//! What a cluster adds to the way of a request: that this worker's policy is current, and which worker should answer.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use cloister_keeper::Tenure;
+use cloister_link::net::Stream;
+use cloister_mesh::{Link, Peer};
+use cloister_runtime::Failure;
+use cloister_state::lease::TICK;
+use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::attestation::Binding;
+use cloister_wire::receipt::CallId;
+use cloister_wire::roster::Role;
+use http::header::HOST;
+use http::uri::Scheme;
+use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::StartHandshake;
+
+use super::Gateway;
+use super::bodies::Reply;
+use super::connection::Connection;
+use crate::worker::{Release, issuer};
+
+/// A change waits so long for a steward that it can reach.
+const STEWARD_TIME: Duration = Duration::from_secs(15);
+
+/// The worker that a request is passed on to.
+pub struct Home {
+    link: Link,
+    /// For a call: its app, and its place among those that are passed on.
+    call: Option<(Arc<Release>, OwnedSemaphorePermit)>,
+}
+
+/// Gives the other worker that should answer a request for that route, or else for that app and path. If it gives
+/// none, this worker's policy is no older than the request, or is under its lease.
+pub async fn find_home(
+    connection: &Connection,
+    route: Option<&str>,
+    (app, rest): (&str, &str),
+) -> Result<Option<Home>, Problem> {
+    let Gateway { keeper, worker, .. } = &*connection.gateway;
+    let (Some(tenure), may_pass) = (&worker.tenure, !connection.is_elsewhere) else { return Ok(None) };
+    let receipt = route.and(rest.strip_prefix("receipts/"));
+    if route == Some("attest") {
+        return Ok(None);
+    } else if let Some(call) = receipt.and_then(|call| call.parse::<CallId>().ok()).filter(|_| may_pass)
+        && let Some(node) = tenure.others().into_iter().find(|node| call.0.ends_with(&issuer(*node)))
+    {
+        return Ok(tenure.link(node).await.map(|link| Home { link, call: None }));
+    }
+
+    // The app may have been deployed a moment ago, through a keeper that has waited for this worker in vain.
+    let is_settled = route.is_some() || !tenure.holds() || keeper.app(app).is_none();
+    if is_settled {
+        keeper.settle().await?;
+    }
+    if matches!(route, Some("changes" | "lacking")) && may_pass {
+        let none = |_| Cause::Unavailable.because("the worker that makes changes cannot be reached");
+        return timeout(STEWARD_TIME, steward(connection, tenure)).await.map_err(none)?;
+    }
+    let release = worker.release_of(app).filter(|_| route.is_none());
+    if let Some((release, (_, manifest))) = release.as_ref().and_then(|it| Some((it, it.current()?))) {
+        let target = rest.split('/').next().unwrap_or_default();
+        let needs_leader = manifest.needs_leader(target);
+        // An instance that is reused belongs to one connection.
+        let is_reused = manifest.functions.get(target).is_some_and(|function| function.reuse);
+        if needs_leader
+            && may_pass
+            && !is_reused
+            && let Some(home) = leader(tenure, release).await
+        {
+            return Ok(Some(home));
+        } else if !is_settled && (manifest.witnessed || needs_leader && !manifest.leased_reads) {
+            keeper.settle().await?;
+        }
+    }
+    let is_described = route.is_some() && rest.is_empty();
+    keeper.app(app).filter(|_| !is_described).map_or(Ok(()), |app| keeper.check_thawed(&app)).map(|()| None)
+}
+
+async fn steward(connection: &Connection, tenure: &Tenure) -> Result<Option<Home>, Problem> {
+    let keeper = &connection.gateway.keeper;
+    loop {
+        match keeper.steward() {
+            Some(node) if node == tenure.mesh().card().node => return Ok(None),
+            Some(node) if let Some(link) = tenure.link(node).await => return Ok(Some(Home { link, call: None })),
+            _ => sleep(TICK).await,
+        }
+        keeper.settle().await?;
+    }
+}
+
+/// One hop for the call costs less than one for each read. Past a number of calls, this worker runs them itself.
+async fn leader(tenure: &Tenure, release: &Arc<Release>) -> Option<Home> {
+    let state = &release.tenant.state;
+    state.open().await.ok()?;
+    let node = state.leader().filter(|node| !state.leads() && tenure.is_alive(*node))?;
+    let place = release.tenant.passed_on.clone().try_acquire_owned().ok()?;
+    Some(Home { link: tenure.link(node).await?, call: Some((release.clone(), place)) })
+}
+
+/// That worker checks the marks and the caller, and its answer comes back as it is.
+pub async fn forward(
+    connection: &Arc<Connection>,
+    Home { link, call }: Home,
+    request: Request<Incoming>,
+) -> Response<Reply> {
+    let gateway = &connection.gateway;
+    let exchange = async {
+        let (work, (mut head, body)) = (gateway.worker.begin()?, request.into_parts());
+        let mut uri = head.uri.into_parts();
+        uri.authority = uri.authority.or_else(|| head.headers.get(HOST)?.as_bytes().try_into().ok());
+        uri.scheme = Some(Scheme::HTTPS);
+        head.uri = Uri::from_parts(uri).map_err(|_| Cause::BadRequest.because("the request needs a `Host` header"))?;
+        head.headers.extend(HeaderValue::try_from(connection.binding.to_string()).map(|it| (header::BINDING, it)));
+        let request = Request::from_parts(head, body.map_err(Into::into).boxed_unsync());
+
+        gateway.forwarded.fetch_add(1, Relaxed);
+        let gone =
+            || Cause::Unavailable.because("the worker that had the request has gone, and may have carried it out");
+        // A worker that has left finishes its calls, so only the link's end ends the wait.
+        let mut response = link.send(request).await.map_err(|_| gone())?;
+        if let Some((release, _)) = call.as_ref().filter(|_| response.headers_mut().remove(header::MISROUTED).is_some())
+        {
+            let state = release.tenant.state.clone();
+            tokio::spawn(async move { state.freshen().await });
+        }
+        let held = (call, work, connection.busy());
+        let broken = move |_| (&held, Failure::NoAnswer).1;
+        Ok(response.map(|body| Reply::from(body.map_err(broken).boxed_unsync())))
+    };
+    exchange.await.unwrap_or_else(Problem::into_response)
+}
+
+/// Serves another node: what it asks itself, and the requests that it passes on.
+pub async fn serve(gateway: Arc<Gateway>, start: StartHandshake<Stream>) {
+    let Some(tenure) = gateway.worker.tenure.clone() else { return };
+    let answer = |peer: Arc<Peer>, request: Request<Incoming>| {
+        let (gateway, from) = (gateway.clone(), peer.admitted().map(|(card, _)| (card.node, card.role)));
+        let binding = request.headers().get(header::BINDING).and_then(|it| it.to_str().ok()?.parse::<Binding>().ok());
+        async move {
+            let Some(binding) = binding.filter(|_| matches!(from, Some((_, Role::Worker)))) else {
+                return cloister_mesh::request(request.into_body(), |asked| gateway.worker.answer(from, asked)).await;
+            };
+            let Ok(response) = Connection::new(gateway, binding, true).answer(request).await;
+            response.map(|body| body.map_err(Into::into).boxed_unsync())
+        }
+    };
+    let closed = async {
+        gateway.close_connections.cancelled().await;
+        sleep(TICK).await;
+    };
+    tokio::select! {
+        () = tenure.mesh().serve(start, answer) => {}
+        () = closed => {}
+    }
+}
