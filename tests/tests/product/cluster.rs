@@ -36,6 +36,11 @@ fn an_app_deployed_through_one_worker_answers_on_all_with_one_state() {
     assert!(metric(&fleet.workers[2], "cloister_forwarded_total") >= forwarded + 2);
     fleet.owner.ok(&["verify", "receipt", "receipt", "--allow-sim"]);
     assert_eq!(fleet.owner.ok(&["kv", "get", "app", "n"]), "3");
+    // A caller cannot have its request pass for a worker's own.
+    for header in ["cloister-binding: x", "connection: cloister-binding", "cloister-own: 1"] {
+        let url = format!("{}/app/main/2", fleet.workers[2].url);
+        assert_eq!(fleet.owner.curl(&["--http1.1", "-H", header, "--data", "get n", &url]).ok(), "3", "{header}");
+    }
     eventually("all lines are in the log", || fleet.owner.ok(&["logs", "app"]).matches("hello").count() == 3);
 
     // A function whose instances are reused is not passed on, so its reads, locks and commits are.

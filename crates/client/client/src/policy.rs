@@ -9,7 +9,8 @@ use cloister_wire::roster::{Measurement, Member, Platform, Role};
 use crate::table::{Document, Entry, read_text};
 use crate::{Error, Result};
 
-const KEYS: &[&str] = &["format", "cluster", "release_keys", "revoked", "allow_tcb", "node", "grace", "snp_lowest"];
+const KEYS: &[&str] =
+    &["format", "cluster", "release_keys", "revoked", "allow_tcb", "node", "grace", "snp_lowest", "intel_since"];
 
 /// Reads a policy. `sim` and debug mode are allowed only by a flag, never by a file from somebody else.
 pub fn read_policy(path: &Path) -> Result<Policy> {
@@ -27,6 +28,7 @@ pub fn read_policy(path: &Path) -> Result<Policy> {
             "node" => policy.measurements = entry.list(|it| node(it).map(|(_, measurement, _)| measurement))?,
             "grace" => policy.grace = entry.list(grace)?,
             "snp_lowest" => policy.snp_lowest = entry.table()?.iter().map(lowest).collect::<Result<_>>()?,
+            "intel_since" => policy.intel_since = Some(entry.with(parse_date)?),
             _ => return Err(entry.unknown(KEYS)),
         }
     }
@@ -38,16 +40,20 @@ pub fn read_policy(path: &Path) -> Result<Policy> {
 
 /// Reads a policy as the nodes that a new cluster is to admit. One on SNP has an entry for each CPU in `snp_lowest`.
 pub fn read_roster(path: &Path) -> Result<Vec<Member>> {
-    let (floors, text, mut members) = (read_policy(path)?.snp_lowest, read_text(path)?, Vec::new());
+    let Policy { snp_lowest: floors, intel_since, .. } = read_policy(path)?;
+    let (text, mut members) = (read_text(path)?, Vec::new());
     let document = Document { path, text: &text };
     let table = document.parse()?;
     for entry in document.entries(&table).iter().filter(|entry| entry.key == "node") {
         for (platform, measurement, roles) in entry.list::<_, Vec<_>>(node)? {
-            let member =
-                Member { platform, measurement: Some(measurement), firmware: Default::default(), cpu: None, roles };
+            let since = intel_since.filter(|_| platform.is_intel());
+            let member = Member { since, ..Member::new(platform, Some(measurement), roles) };
             match platform {
                 Platform::Snp if floors.is_empty() => return Err(entry.error("a node on `snp` needs `snp_lowest`")),
                 Platform::Snp => members.extend(floors.clone().into_iter().map(|it| with_floor(member.clone(), it))),
+                _ if platform.is_intel() && since.is_none() => {
+                    return Err(entry.error(format!("a node on `{platform}` needs `intel_since`")));
+                }
                 _ => members.push(member),
             }
         }

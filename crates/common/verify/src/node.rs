@@ -9,7 +9,7 @@ use crate::firmware::{SnpTcb, TcbStatus};
 use crate::peer::floor;
 use crate::platforms::issued_at;
 use crate::policy::Policy;
-use crate::refusal::{Refusal, compare, ensure, mismatch};
+use crate::refusal::{Refusal, compare, date, ensure, mismatch};
 
 /// Seconds by which a client's clock may lag behind a certificate that was issued just now.
 const CLOCK_SKEW: u64 = 300;
@@ -89,6 +89,17 @@ impl Policy {
             return Err(mismatch(what, expected, format!("measurement {measurement}")));
         }
         self.accept_unrevoked(measurement)?;
+
+        if let Some(since) = member.since.filter(|since| self.intel_since.is_none_or(|least| *since < least))
+            && !self.allow_tcb.contains(&TcbStatus::up_to_date(false))
+        {
+            let expected = "an `intel_since` in your policy that is no later, or --allow-tcb OutOfDate";
+            return Err(mismatch(
+                "this cluster admits any firmware that was up to date at its birth",
+                expected,
+                date(since),
+            ));
+        }
 
         // Any firmware from this level on can derive the sealing key or join, however new this node's own is.
         let own =

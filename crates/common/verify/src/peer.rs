@@ -1,6 +1,5 @@
 //! How the nodes of a cluster judge each other: by the roster, and by nothing that a host can set.
 
-use bytes::Bytes;
 use cloister_wire::attestation::{Evidence, ReportData};
 use cloister_wire::peer::Card;
 use cloister_wire::roster::{Member, Platform, Role, Roster};
@@ -31,6 +30,9 @@ impl Roots {
                 roots: self.clone(),
                 ..Policy::default()
             };
+            // Else a host could set the clock back to when its broken firmware was up to date.
+            let floor = member.since.or((!member.platform.is_intel()).then_some(0));
+            let at = at.max(floor.ok_or(Refusal::Inconsistent("the roster has no date for Intel's firmware"))?);
             let appraised = policy.appraise_evidence(evidence, at).and_then(|facts| {
                 facts.caveats.iter().try_for_each(|caveat| Err(*caveat))?;
                 ensure(facts.data == ReportData::of_card(card).0, "the evidence is for another node").map(|()| facts)
@@ -45,9 +47,9 @@ impl Roots {
 
     /// The entry that admits, in every role, the nodes that are like the maker of `evidence`.
     pub fn member_like(&self, evidence: &Evidence, now: u64) -> Result<Member, Refusal> {
-        let Facts { platform, measurement, snp, .. } = extract(evidence, self, issued_at(evidence)?.max(now))?;
-        let measurement = Some(measurement).filter(|_| platform != Platform::Sim);
-        let member = Member { platform, measurement, firmware: Bytes::new(), cpu: None, roles: Role::ALL.into() };
+        let Facts { platform, measurement, snp, at, .. } = extract(evidence, self, issued_at(evidence)?.max(now))?;
+        let member = Member::new(platform, Some(measurement).filter(|_| platform != Platform::Sim), Role::ALL.into());
+        let member = Member { since: platform.is_intel().then_some(at), ..member };
         Ok(snp.into_iter().fold(member, with_floor))
     }
 }

@@ -34,6 +34,9 @@ pub struct Policy {
     pub grace: Vec<Grace>,
     /// AMD publishes no verdict on firmware, so below these levels it counts as `OutOfDate`.
     pub snp_lowest: BTreeMap<Product, SnpTcb>,
+    /// A cluster of many that admits Intel's firmware as it was rated before this time counts as `OutOfDate`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intel_since: Option<u64>,
     /// The one cluster that is acceptable, if it is pinned.
     pub cluster: Option<ClusterId>,
     /// The vendors' roots.

@@ -87,6 +87,7 @@ fn each_corrupted_field_of_an_attestation_is_refused() {
     let widen = |roster: &mut Roster| {
         roster.members.push(Member {
             cpu: None,
+            since: None,
             platform: Platform::Tdx,
             measurement: Some(measurement(9)),
             ..roster.members[0].clone()

@@ -41,8 +41,8 @@ pub mod header {
     /// In an answer, with any value: the body is the platform's error, and not the function's.
     pub const PROBLEM: HeaderName = HeaderName::from_static("cloister-problem");
 
-    /// Between nodes: the id of the cluster that a request is for.
-    pub const CLUSTER: HeaderName = HeaderName::from_static("cloister-cluster");
+    /// Between nodes, with any value: the request is the node's own, and no caller's.
+    pub const OWN: HeaderName = HeaderName::from_static("cloister-own");
     /// Between workers, in a caller's request that is passed on: the binding of the caller's connection.
     pub const BINDING: HeaderName = HeaderName::from_static("cloister-binding");
     /// In the answer to that, with any value: this worker does not lead the app's state.

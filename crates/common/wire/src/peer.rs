@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::attestation::{Binding, Evidence, Subject};
 use crate::change::Change;
 use crate::manifest::Version;
-use crate::roster::{Genesis, Measurement, Platform, Role};
+use crate::roster::{ClusterId, Genesis, Measurement, Platform, Role};
 use crate::state::{Notice, Position};
 use crate::witness::{Ledgers, Retirement, Succession, Vote};
 use crate::{Format, Origin, Signed};
@@ -29,13 +29,15 @@ impl Format for Card {
 }
 
 /// What a node signs to show that it is one end of a connection.
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Presence {
     /// The connection.
     pub binding: Binding,
     /// Which end, so that a greeting cannot be sent back.
     pub has_dialled: bool,
+    /// The cluster that it belongs to. A founder and a spare witness have none yet.
+    pub cluster: Option<ClusterId>,
 }
 
 impl Format for Presence {

@@ -23,6 +23,11 @@ pub enum Platform {
 }
 
 impl Platform {
+    /// Whether Intel rates its firmware.
+    pub fn is_intel(self) -> bool {
+        matches!(self, Self::Tdx | Self::Sgx)
+    }
+
     const NAMES: [(Self, &str); 5] =
         [(Self::Sim, "sim"), (Self::Snp, "snp"), (Self::Tdx, "tdx"), (Self::Sgx, "sgx"), (Self::Nitro, "nitro")];
 }
@@ -123,11 +128,19 @@ pub struct Member {
     /// On SNP, the CPU that this level is for. A node of another is not admitted by its peers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu: Option<String>,
+    /// On TDX and SGX, the earliest time as of which its peers judge a node's firmware. With none, it has no peers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<u64>,
     /// What it may do.
     pub roles: Vec<Role>,
 }
 
 impl Member {
+    /// One with no floor for its firmware.
+    pub fn new(platform: Platform, measurement: Option<Measurement>, roles: Vec<Role>) -> Self {
+        Self { platform, measurement, firmware: Bytes::new(), cpu: None, since: None, roles }
+    }
+
     /// Whether a node with this platform and measurement may take `role` by it.
     pub fn admits(&self, platform: Platform, measurement: &Measurement, role: Role) -> bool {
         let measured = self.measurement.as_ref().map_or(platform == Platform::Sim, |own| own == measurement);
@@ -164,7 +177,7 @@ impl Roster {
         firmware: Bytes,
         owner: Option<PublicKey>,
     ) -> Self {
-        let member = Member { platform, measurement, firmware, cpu: None, roles: vec![Role::Keeper, Role::Worker] };
+        let member = Member { firmware, ..Member::new(platform, measurement, vec![Role::Keeper, Role::Worker]) };
         Self { members: vec![member], witnesses: Vec::new(), owner }
     }
 

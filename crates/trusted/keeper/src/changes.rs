@@ -59,7 +59,17 @@ impl Keeper {
         if let Voice::Lent(keepers) = &self.cluster().voice {
             let commit = ToKeeper::Commit { change: signed.clone(), key: key.clone(), in_use: in_use.into() };
             let time = limits::HOST_TIME + cloister_state::lease::GRANTER_TERMS * limits::LONGEST_LEASE;
-            self.reach(&keepers.ask_patiently::<Vec<Position>>(&commit, time).await?).await?;
+            let number = {
+                let (sent, _) = &mut *self.commits.lock();
+                (*sent += 1, *sent).1
+            };
+            let committed = keepers.ask_patiently::<Vec<Position>>(&commit, time).await;
+            match (&committed, &mut *self.commits.lock()) {
+                (Ok(_), (_, doubt)) => drop(doubt.take_if(|then| *then < number)),
+                (Err(problem), (sent, doubt)) if problem.status >= 500 => *doubt = Some(*sent),
+                _ => {}
+            }
+            self.reach(&committed?).await?;
         } else {
             let edit = self.edit(|| {
                 let app = self.check(change, *signer)?;
@@ -70,6 +80,11 @@ impl Keeper {
             edit.await?.then_some(()).ok_or_else(overtaken)?;
         }
         self.app(change.app.as_str()).ok_or_else(overtaken)
+    }
+
+    /// Whether a change may yet take effect: a keeper that died may have left its block for the next to find.
+    pub fn is_in_doubt(&self) -> bool {
+        self.commits.lock().1.is_some()
     }
 
     /// Checks that an app is not waiting for its owner to sign this era.

@@ -105,25 +105,31 @@ impl Joiner<'_> {
     }
 
     async fn genesis(&self) -> Result<(Genesis, Option<Identity>), Halt> {
-        let mut founded = None;
+        let mut founded: Option<(Genesis, Identity)> = None;
         loop {
-            match self.mesh.vault().directory().await.map(|directory| directory.genesis) {
-                Ok(Some(genesis)) => {
-                    let founded = founded.filter(|identity| voice::signer(identity).public() == genesis.key);
-                    return Ok((genesis, founded));
+            match (self.mesh.vault().directory().await.map(|directory| directory.genesis), &founded) {
+                (Ok(Some(genesis)), _) => {
+                    let identity = founded.filter(|(own, _)| *own == genesis).map(|(_, identity)| identity);
+                    return Ok((genesis, identity));
                 }
-                Ok(None) if self.part.role == Role::Keeper => match self.found().await {
+                // It may land though its answer is lost, so no other is made.
+                (Ok(None), Some((genesis, _))) => {
+                    if let Err(cause) = self.mesh.vault().found(genesis.clone()).await {
+                        self.wait(cause).await;
+                    }
+                }
+                (Ok(None), None) if self.part.role == Role::Keeper => match self.found().await {
                     Err(Halt::Failed(cause)) => self.wait(cause).await,
                     done => founded = Some(done?),
                 },
-                Ok(None) => self.wait("no keeper has founded the cluster").await,
-                Err(cause) => self.wait(cause).await,
+                (Ok(None), None) => self.wait("no keeper has founded the cluster").await,
+                (Err(cause), _) => self.wait(cause).await,
             }
         }
     }
 
     /// Of keepers that do this at once, the host publishes one.
-    async fn found(&self) -> Result<Identity, Halt> {
+    async fn found(&self) -> Result<(Genesis, Identity), Halt> {
         let (Self { mesh, launch, part, .. }, mut members) = (self, self.part.members.clone());
         if members.is_empty() {
             members.push(Roots::default().member_like(&mesh.evidence(), unix_millis() / 1000).map_err(untrusted)?);
@@ -141,12 +147,7 @@ impl Joiner<'_> {
         let identity = voice::new_identity(true)?;
         let genesis = Genesis { key: voice::signer(&identity).public(), roster };
         founding::begin(&self.cluster(&genesis, &identity)?.records(None)).await?;
-        self.seal(&genesis, &identity).await?;
-        // If the answer is lost, the directory tells.
-        if let Err(cause) = mesh.vault().found(genesis).await {
-            self.wait(cause).await;
-        }
-        Ok(identity)
+        self.seal(&genesis, &identity).await.map(|()| (genesis, identity))
     }
 
     fn cluster(&self, genesis: &Genesis, identity: &Identity) -> Result<Cluster, Halt> {
@@ -221,14 +222,15 @@ impl Joiner<'_> {
                 line = next;
             }
             let (size, era) = (genesis.roster.witnesses.len(), self.part.era.filter(|era| *era > line.set.era.number));
-            if line.members(&seen).count() >= line.set.majority() {
+            if line.can_vote(&seen) {
                 break;
             } else if let Some(era) = era.filter(|_| surveys >= SURVEYS && seen.len() >= size) {
                 let restart = Restart { era, keys: seen.iter().map(Sighting::key).take(size).collect() };
                 let restart = Some(Signed::new(&restart, &voice::signer(identity)));
                 line = Line::new(genesis, Succession { restart, handovers: Vec::new() }).ok_or_else(broken)?;
             }
-            self.wait("most of the cluster's witnesses do not answer; if they are lost, it needs a new `--era`").await;
+            let cause = "most of the cluster's witnesses do not answer; if they are lost, it needs a new `--era`";
+            if surveys < SURVEYS { sleep(AGAIN).await } else { self.wait(cause).await }
         }
         Ok(line)
     }

@@ -40,6 +40,8 @@ pub struct Keeper {
     begun: AtomicU64,
     /// How many blocks of the records have been decoded.
     decoded: AtomicU64,
+    /// Counts the changes that were sent to a keeper, and has that count when one of them was last left in doubt.
+    pub(crate) commits: parking_lot::Mutex<(u64, Option<u64>)>,
     /// The records, decoded. Calls read this, and never wait for a write.
     apps: RwLock<HashMap<Label, Arc<App>>>,
     /// The app of each queue.
@@ -77,8 +79,9 @@ impl Keeper {
         let is_keeper = launch.part.as_ref().is_some_and(|part| part.role == Role::Keeper);
         let owners = if is_keeper { Owners::Any } else { launch.owners.clone() };
         let progress = Progress { looked: (0, Ok(())), undecoded: BTreeSet::new() }.into();
-        let (begun, decoded, apps, queues, workers, changed) = Default::default();
-        let keeper = Self { cluster, owners, records, progress, begun, decoded, apps, queues, workers, changed };
+        let (begun, decoded, commits, apps, queues, workers, changed) = Default::default();
+        let keeper =
+            Self { cluster, owners, records, progress, begun, decoded, commits, apps, queues, workers, changed };
         keeper.decode(&mut *keeper.progress.lock().await).await?;
         Ok(keeper)
     }

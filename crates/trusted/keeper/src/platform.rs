@@ -58,7 +58,7 @@ pub async fn footing(tee: &Arc<dyn Tee>, launch: &Launch) -> Result<Footing, Hal
 /// Whether a worker can believe machine code that any holder of the root key has sealed.
 ///
 /// Its host chooses the roster, so that holds only if the roster admits nothing that is weaker than this very node.
-/// Intel's firmware levels are not in a roster, and a host can show old collateral for a broken machine.
+/// Intel's firmware levels are not in a roster, only a date, which such a host chooses too.
 pub fn may_share_code(roster: &Roster, own: &Claimed, platform: Platform) -> bool {
     let is_like_this = |member: &Member| {
         let is_measured = platform == Platform::Sim || member.measurement.as_ref() == Some(&own.measurement);
@@ -67,7 +67,7 @@ pub fn may_share_code(roster: &Roster, own: &Claimed, platform: Platform) -> boo
             && member.firmware == own.launched
             && member.cpu == roster.members[0].cpu
     };
-    !matches!(platform, Platform::Tdx | Platform::Sgx) && roster.members.iter().all(is_like_this)
+    !platform.is_intel() && roster.members.iter().all(is_like_this)
 }
 
 /// A secret of this node as it was launched. It outlasts a restart only where there is a sealing key.

@@ -10,8 +10,10 @@ use std::time::Duration;
 use cloister_crypto::WriterId;
 use cloister_mesh::{Link, Mesh};
 use cloister_state::lease::{Stamp, TICK};
-use cloister_wire::api::{ClusterStatus, Problem};
+use cloister_wire::api::{Cause, ClusterStatus, Problem};
+use cloister_wire::limits;
 use cloister_wire::peer::ToKeeper;
+use cloister_wire::roster::Role;
 use cloister_wire::state::Position;
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -48,14 +50,6 @@ impl Tenure {
         while self.renew(&renewal).await.is_err() {
             sleep(TICK).await;
         }
-        let clock = self.mesh.vault().clock().clone();
-        // A timer that is not read takes the time in between for a pause.
-        tokio::spawn(async move {
-            loop {
-                clock.now();
-                sleep(TICK).await;
-            }
-        });
         tokio::spawn(async move {
             let _turn = self.renewing.lock().await;
             while self.leaving.run_until_cancelled(sleep(self.term / 5)).await.is_some() {
@@ -71,7 +65,7 @@ impl Tenure {
         let keeper = self.keeper.clone();
         let reached = tokio::spawn(async move { keeper.reach(&positions).await });
         let reached = tokio::time::timeout(self.term, reached).await.ok().and_then(Result::ok);
-        reached.ok_or_else(|| cloister_wire::api::Cause::Unavailable.because("the records cannot be read"))??;
+        reached.ok_or_else(|| Cause::Unavailable.because("the records cannot be read"))??;
         *self.since.lock() = Some(asked);
         Ok(())
     }
@@ -140,11 +134,14 @@ impl Tenure {
             self.keeper.settle().await.ok()?;
         }
         let address = self.keeper.workers.borrow().get(&node)?.address.clone();
-        self.while_alive(node, self.mesh.link(&address)).await?.ok().filter(|link| link.card().node == node)
+        self.while_alive(node, self.mesh.link(&address))
+            .await?
+            .ok()
+            .filter(|it| (it.card().node, it.card().role) == (node, Role::Worker))
     }
 
     /// What the leading keeper sees.
     pub async fn status(&self) -> Result<ClusterStatus, Problem> {
-        self.keepers.ask_patiently(&ToKeeper::Status, cloister_wire::limits::HANDSHAKE_TIME).await
+        self.keepers.ask_patiently(&ToKeeper::Status, limits::HANDSHAKE_TIME).await
     }
 }

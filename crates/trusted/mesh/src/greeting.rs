@@ -6,9 +6,9 @@ use std::io;
 use std::sync::OnceLock;
 
 use cloister_verify::{Facts, Refusal, Roots};
-use cloister_wire::attestation::Evidence;
-use cloister_wire::peer::{Card, Greeting, Presence};
-use cloister_wire::roster::Roster;
+use cloister_wire::attestation::{Binding, Evidence};
+use cloister_wire::peer::{Card, Greeting};
+use cloister_wire::roster::{ClusterId, Roster};
 use cloister_wire::{Format, limits, unix_millis};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -16,6 +16,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 pub struct Peer {
     card: Card,
     evidence: Evidence,
+    /// The same program runs in other clusters, so the roster is not enough.
+    pub(crate) cluster: Option<ClusterId>,
     facts: OnceLock<Facts>,
 }
 
@@ -41,11 +43,11 @@ impl Peer {
     }
 }
 
-/// Sends `ours`, and reads theirs, which has to be signed as `expected`. Its evidence is not judged yet.
+/// Sends `ours`, and reads theirs, which has to be signed for that end of that connection. Its evidence is not judged yet.
 pub(crate) async fn exchange(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     ours: &Greeting,
-    expected: Presence,
+    expected: (Binding, bool),
 ) -> io::Result<Peer> {
     let ((mut reader, mut writer), ours) = (tokio::io::split(stream), ours.encode());
     let send = async {
@@ -58,7 +60,8 @@ pub(crate) async fn exchange(
     };
     let ((), theirs) = tokio::try_join!(send, receive)?;
     let Greeting { card, evidence, presence } = Greeting::decode(&theirs).map_err(io::Error::other)?;
-    let is_here = presence.verify().is_ok_and(|it| it.signer == card.key && it.value == expected);
-    let relayed = || io::Error::other("its greeting is for another connection");
-    is_here.then(|| Peer { card, evidence, facts: OnceLock::new() }).ok_or_else(relayed)
+    let presence = presence.verify().ok().filter(|it| it.signer == card.key).map(|it| it.value);
+    let presence = presence.filter(|it| (it.binding, it.has_dialled) == expected);
+    let cluster = presence.ok_or_else(|| io::Error::other("its greeting is for another connection"))?.cluster;
+    Ok(Peer { card, evidence, cluster, facts: OnceLock::new() })
 }

@@ -86,6 +86,11 @@ impl Line {
         sightings.iter().filter(|it| self.set.keys.contains(&it.key()))
     }
 
+    /// Whether most of its members have begun, and have not closed.
+    pub fn can_vote(&self, sightings: &[Sighting]) -> bool {
+        self.members(sightings).filter(|it| self.holds(it) && it.successors.is_none()).count() >= self.set.majority()
+    }
+
     fn holds(&self, witness: &Sighting) -> bool {
         witness.line.as_ref().is_some_and(|line| line.id == self.id)
     }

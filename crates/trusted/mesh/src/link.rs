@@ -7,8 +7,10 @@ use bytes::Bytes;
 use cloister_state::Silence;
 use cloister_verify::Facts;
 use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::attestation::Binding;
 use cloister_wire::peer::Card;
 use cloister_wire::{Format, limits};
+use http::header::CONNECTION;
 use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
@@ -38,12 +40,13 @@ pub(crate) fn respond(reply: Reply) -> Response<Body> {
     Response::new(full(reply.unwrap_or_else(|problem| Answer::<()>(Err(problem)).encode())))
 }
 
-/// Reads a request, and sends what `answer` makes of it.
+/// Reads a node's own request, and sends what `answer` makes of it.
 pub async fn request<T: Format, F: Future<Output = Reply>>(
-    body: Incoming,
+    request: Request<Incoming>,
     answer: impl FnOnce(T) -> F,
 ) -> Response<Body> {
-    respond(match read(body).await {
+    let is_own = request.headers().contains_key(header::OWN);
+    respond(match read(request.into_body()).await.filter(|_| is_own) {
         Some(request) => answer(request).await,
         None => Err(Cause::BadRequest.because(format!("this node takes a {}", T::NAME))),
     })
@@ -61,7 +64,6 @@ async fn read<T: Format>(body: Incoming) -> Option<T> {
 #[derive(Clone)]
 pub struct Link {
     pub(crate) sender: SendRequest<Body>,
-    pub(crate) cluster: Option<HeaderValue>,
     pub(crate) peer: Arc<(Card, Facts)>,
 }
 
@@ -76,9 +78,15 @@ impl Link {
         &self.peer.1
     }
 
-    /// Sends any request.
-    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, Silence> {
-        request.headers_mut().extend(self.cluster.clone().map(|id| (header::CLUSTER, id)));
+    /// Passes on the request of a caller whose connection has that binding. It cannot pass for this node's own.
+    pub async fn pass_on(&self, mut request: Request<Body>, binding: Binding) -> Result<Response<Incoming>, Silence> {
+        // HTTP/2 drops whichever headers `Connection` names.
+        [CONNECTION, header::OWN].iter().for_each(|name| drop(request.headers_mut().remove(name)));
+        request.headers_mut().insert(header::BINDING, binding.to_string().try_into().map_err(|_| Silence::Unsent)?);
+        self.send(request).await
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Silence> {
         let sent = self.sender.clone().try_send_request(request).await;
         sent.map_err(|mut error| error.take_message().map_or(Silence::Unanswered, |_| Silence::Unsent))
     }
@@ -90,6 +98,7 @@ impl Link {
     ) -> Result<Result<T, Problem>, Silence> {
         let mut request = Request::new(full(message.encode()));
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, Uri::from_static("https://peer/"));
+        request.headers_mut().insert(header::OWN, HeaderValue::from_static("1"));
         read(self.send(request).await?.into_body()).await.map(|Answer(answer)| answer).ok_or(Silence::Unanswered)
     }
 

@@ -10,16 +10,17 @@ use cloister_crypto::{SecretKey, SigningKey};
 use cloister_link::net::{self, Listener, Stream};
 use cloister_link::tls;
 use cloister_state::Vault;
+use cloister_state::lease::TICK;
 use cloister_tee::Tee;
 use cloister_verify::{Facts, Refusal, Roots};
-use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::api::{Cause, Problem};
 use cloister_wire::attestation::{Binding, Evidence, ReportData};
 use cloister_wire::peer::{Card, Greeting, Presence};
 use cloister_wire::roster::{ClusterId, Role, Roster};
 use cloister_wire::{Format, Origin, Signed, limits, unix_millis};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{client, server};
@@ -58,7 +59,7 @@ type Dial = Shared<BoxFuture<'static, Result<Link, Unreachable>>>;
 #[derive(Clone, PartialEq)]
 struct Charter {
     roster: Roster,
-    cluster: Option<HeaderValue>,
+    cluster: Option<ClusterId>,
 }
 
 /// A node as its peers know it.
@@ -90,7 +91,14 @@ impl Mesh {
         let (data, tls) = (ReportData::of_card(&card), settings().map_err(io::Error::other)?);
         let evidence = crate::evidence(&tee, &vault, data).await?.into();
         let mesh = Arc::new(Self { vault, key, card, evidence, charter: None.into(), links: Mutex::default(), tls });
-        let this = mesh.clone();
+        let (this, clock) = (mesh.clone(), mesh.vault.clock().clone());
+        // A timer that is not read takes the time in between for a pause.
+        tokio::spawn(async move {
+            loop {
+                clock.now();
+                sleep(TICK).await;
+            }
+        });
         tokio::spawn(async move {
             loop {
                 sleep(NEW_EVIDENCE).await;
@@ -124,7 +132,6 @@ impl Mesh {
     /// From now on talks to the nodes of `roster`, which must admit this one too. A founder has no cluster yet.
     pub fn adopt(&self, roster: &Roster, cluster: Option<ClusterId>) -> Result<Facts, Refusal> {
         let own = Roots::default().appraise_peer(roster, &self.card, &self.evidence(), unix_millis() / 1000)?;
-        let cluster = cluster.and_then(|id| id.to_string().try_into().ok());
         let charter = Some(Arc::new(Charter { roster: roster.clone(), cluster }));
         if std::mem::replace(&mut *self.charter.write(), charter.clone()) != charter {
             self.links.lock().clear();
@@ -161,6 +168,9 @@ impl Mesh {
         let binding = tls::binding(stream.get_ref().1).map_err(io::Error::other)?;
         let peer = self.greet(&mut stream, binding, true).await?;
         let (card, facts) = peer.admit(&charter.roster).map_err(io::Error::other)?;
+        if peer.cluster != charter.cluster && (peer.cluster.is_some() || card.role != Role::Witness) {
+            return Err(io::Error::other("it belongs to another cluster"));
+        }
 
         let mut http = client::conn::http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
@@ -171,13 +181,14 @@ impl Mesh {
         http.max_header_list_size(2 * limits::HEADERS as u32).max_concurrent_reset_streams(STREAMS as usize);
         let (sender, connection) = http.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
         tokio::spawn(connection);
-        Ok(Link { sender, cluster: charter.cluster.clone(), peer: Arc::new((card.clone(), facts.clone())) })
+        Ok(Link { sender, peer: Arc::new((card.clone(), facts.clone())) })
     }
 
     async fn greet(&self, stream: &mut impl net::Io, binding: Binding, has_dialled: bool) -> io::Result<Peer> {
-        let presence = self.sign(&Presence { binding, has_dialled });
+        let cluster = self.charter.read().as_ref().and_then(|charter| charter.cluster);
+        let presence = self.sign(&Presence { binding, has_dialled, cluster });
         let ours = Greeting { card: self.card.clone(), evidence: self.evidence(), presence };
-        greeting::exchange(stream, &ours, Presence { binding, has_dialled: !has_dialled }).await
+        greeting::exchange(stream, &ours, (binding, !has_dialled)).await
     }
 
     /// Serves a connection. Once this node has a cluster, `answer` gets only what its admitted nodes ask of it.
@@ -192,7 +203,7 @@ impl Mesh {
         };
         let Ok(Some((stream, peer))) = timeout(limits::HANDSHAKE_TIME, meet).await else { return };
         let service = service_fn(|request: Request<Incoming>| {
-            let answer = self.check(&peer, &request).map(|()| answer(peer.clone(), request));
+            let answer = self.check(&peer).map(|()| answer(peer.clone(), request));
             async {
                 Ok::<_, Infallible>(match answer {
                     Ok(answer) => answer.await,
@@ -217,11 +228,10 @@ impl Mesh {
         }
     }
 
-    /// The same program runs in other clusters, so the roster is not enough.
-    fn check(&self, peer: &Peer, request: &Request<Incoming>) -> Result<(), Problem> {
+    fn check(&self, peer: &Peer) -> Result<(), Problem> {
         let Some(charter) = self.charter.read().clone() else { return Ok(()) };
         peer.admit(&charter.roster).map_err(|refusal| Cause::Forbidden.because(refusal))?;
-        let is_ours = request.headers().get(header::CLUSTER) == charter.cluster.as_ref();
+        let is_ours = peer.cluster == charter.cluster;
         is_ours.then_some(()).ok_or_else(|| Cause::Forbidden.because("this node belongs to another cluster"))
     }
 

@@ -46,7 +46,7 @@ impl Witness {
         let witness = Arc::new(Self { mesh: mesh.clone(), state: Mutex::default() });
         let answer = move |peer: Arc<Peer>, asked: http::Request<_>| {
             let witness = witness.clone();
-            request(asked.into_body(), move |asked| async move { witness.answer(&peer, asked) })
+            request(asked, move |asked| async move { witness.answer(&peer, asked) })
         };
         mesh.listen(listener, answer).await;
     }

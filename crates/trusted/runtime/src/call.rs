@@ -82,12 +82,8 @@ impl Function {
         let session = || has_state.then(|| shared.unwrap_or_else(|| Session::new(call.state.clone())));
         let berth = berth.unwrap_or_else(|| Berth::new(self, session(), siblings));
         let (meter, turn) = (berth.meter.clone(), berth.turn.clone());
-        let (mut slot, on_end) = (call.slot, call.on_end);
+        let mut slot = call.slot;
         slot.iter_mut().zip(&meter.session).for_each(|(slot, session)| slot.guard(session));
-        let on_end = move |report| {
-            drop(slot);
-            on_end(report);
-        };
         let request =
             call.request.map(|body| Metered { body, meter: meter.clone(), limit: self.spec.max_input }.boxed_unsync());
         let (head, answer) = oneshot::channel();
@@ -97,7 +93,7 @@ impl Function {
         } else {
             Box::pin(handler::run(job, warm))
         };
-        let running = Running::new(berth, work, spares.map(Arc::downgrade), Box::new(on_end));
+        let running = Running::new(berth, work, spares.map(Arc::downgrade), slot, Box::new(call.on_end));
         let running: BoxFuture<()> = match cancel {
             Some(cancel) => Box::pin(cancel.run_until_cancelled_owned(running.run(self.spec.timeout_ms)).map(drop)),
             None => Box::pin(running.run(self.spec.timeout_ms)),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use cloister_state::Session;
+use cloister_state::{Lock, Session};
 use cloister_wire::receipt::Usage;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, timeout_at};
@@ -84,6 +84,7 @@ pub(crate) struct Running {
     warm: Option<Warm>,
     berth: Arc<Berth>,
     spares: Option<Weak<Spares>>,
+    slot: Option<Lock>,
     cpu: Duration,
     /// Last, so that it is dropped last.
     ending: Ending,
@@ -99,8 +100,16 @@ impl Drop for Ending {
 }
 
 impl Running {
-    pub fn new(berth: Arc<Berth>, work: Work, spares: Option<Weak<Spares>>, on_end: OnEnd) -> Self {
-        Self { work: Some(work), warm: None, berth, spares, cpu: Duration::ZERO, ending: Ending(Some(on_end), None) }
+    pub fn new(berth: Arc<Berth>, work: Work, spares: Option<Weak<Spares>>, slot: Option<Lock>, on_end: OnEnd) -> Self {
+        Self {
+            work: Some(work),
+            warm: None,
+            berth,
+            spares,
+            slot,
+            cpu: Duration::ZERO,
+            ending: Ending(Some(on_end), None),
+        }
     }
 
     pub async fn run(mut self, timeout_ms: u64) {
@@ -161,6 +170,7 @@ impl Drop for Running {
             drop(work);
             console.close(Some(failure.to_string()));
         }
+        self.slot = None;
         self.ending.1 = Some(Report {
             failure: meter.failure(),
             usage: meter.usage(self.cpu.as_micros() as u64),

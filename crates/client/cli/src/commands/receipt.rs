@@ -122,7 +122,8 @@ fn in_words(VerifiedReceipt { node, app, claims, path, .. }: &VerifiedReceipt, c
     };
     let outcome = outcome(claims.outcome);
     let block = |position: Option<Position>| {
-        position.map_or("nothing".into(), |it| format!("at block {} of writer {:.8}", it.sequence, it.writer))
+        let era = position.filter(|it| it.era > 0).map(|it| format!(" in era {}", it.era)).unwrap_or_default();
+        position.map_or("nothing".into(), |it| format!("at block {} of writer {:.8}{era}", it.sequence, it.writer))
     };
     let usage = &claims.usage;
     let plugins: Vec<_> = claims.plugins.iter().map(|plugin| format!("{plugin:.16}")).collect();

@@ -52,7 +52,7 @@ impl Office {
         tokio::spawn(office.node.mesh.clone().listen(listener, move |peer: Arc<Peer>, asked: http::Request<_>| {
             // In a task of its own, so that a node that leaves cannot stop it halfway.
             let office = office.clone();
-            request(asked.into_body(), |asked| async {
+            request(asked, |asked| async {
                 tokio::spawn(async move { office.answer(&peer, asked).await })
                     .await
                     .unwrap_or_else(|_| Err(standing_by()))

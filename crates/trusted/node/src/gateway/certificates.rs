@@ -19,10 +19,12 @@ const REMEMBERED: usize = 256;
 /// Those that a keeper is asked for at once.
 const ISSUING: usize = 32;
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
+const TRY_AGAIN: Duration = Duration::from_secs(60);
 
 pub struct Certificates {
     keeper: Arc<Keeper>,
     key: Arc<dyn SigningKey>,
+    /// Each with when to renew it.
     issued: Mutex<LruCache<String, (Instant, Arc<ServerConfig>)>>,
     issuing: Semaphore,
 }
@@ -34,19 +36,23 @@ impl Certificates {
     }
 
     /// The TLS settings for a caller who knows the node as `host`. While no keeper answers, the old ones stay.
-    pub async fn settings(&self, host: &str) -> Option<Arc<ServerConfig>> {
-        let known = self.issued.lock().get(host).cloned();
-        match known {
-            Some((issued, settings)) if issued.elapsed() < RENEW_AFTER => Some(settings),
-            old => Box::pin(self.issue(host)).await.or(old.map(|(_, settings)| settings)),
-        }
+    pub async fn settings(self: &Arc<Self>, host: &str) -> Option<Arc<ServerConfig>> {
+        let known = self.issued.lock().get_mut(host).map(|(due, settings)| {
+            if *due <= Instant::now() {
+                let (this, host) = (self.clone(), host.to_owned());
+                *due = Instant::now() + TRY_AGAIN;
+                tokio::spawn(async move { this.issue(&host).await });
+            }
+            settings.clone()
+        });
+        if known.is_some() { known } else { Box::pin(self.issue(host)).await }
     }
 
     async fn issue(&self, host: &str) -> Option<Arc<ServerConfig>> {
         let _turn = self.issuing.acquire().await.ok()?;
         let certified = CertifiedKey::new(vec![self.keeper.cluster().certify(host).await.ok()?], self.key.clone());
         let settings = Arc::new(tls::server(Arc::new(SingleCertAndKey::from(certified))).ok()?);
-        self.issued.lock().insert(host.into(), (Instant::now(), settings.clone()));
+        self.issued.lock().insert(host.into(), (Instant::now() + RENEW_AFTER, settings.clone()));
         Some(settings)
     }
 }

@@ -19,8 +19,11 @@ use certificates::Certificates;
 use cloister_keeper::Keeper;
 use cloister_link::net::Listener;
 use cloister_link::tls;
+use cloister_mesh::Link;
 use cloister_wire::host::{Counters, Halt};
 use cloister_wire::limits;
+use hashlink::LruCache;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -34,9 +37,11 @@ const FLUSH_TIME: Duration = Duration::from_secs(3);
 pub struct Gateway {
     keeper: Arc<Keeper>,
     worker: Arc<Worker>,
-    certificates: Certificates,
+    certificates: Arc<Certificates>,
     public_ip: Option<IpAddr>,
     forwarded: AtomicU64,
+    /// The workers that requests were last passed on to, by what the ids of their calls end in.
+    homes: Mutex<LruCache<[u8; 4], Link>>,
     attestations: Arc<Semaphore>,
     connections: TaskTracker,
     stop_accepting: CancellationToken,
@@ -50,13 +55,14 @@ impl Gateway {
         worker: Arc<Worker>,
         public_ip: Option<IpAddr>,
     ) -> Result<Arc<Self>, Halt> {
-        let certificates = Certificates::new(keeper.clone());
+        let certificates = Certificates::new(keeper.clone()).map(Arc::new);
         let gateway = Arc::new(Self {
             keeper,
             worker,
             certificates: certificates.map_err(|cause| Halt::Failed(format!("cannot set up TLS: {cause}")))?,
             public_ip,
             forwarded: 0.into(),
+            homes: LruCache::new(limits::WORKERS).into(),
             attestations: Arc::new(Semaphore::new(limits::ATTESTATIONS)),
             connections: TaskTracker::new(),
             stop_accepting: CancellationToken::new(),

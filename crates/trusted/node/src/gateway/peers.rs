@@ -15,7 +15,7 @@ use cloister_wire::receipt::CallId;
 use cloister_wire::roster::Role;
 use http::header::HOST;
 use http::uri::Scheme;
-use http::{HeaderValue, Request, Response, Uri};
+use http::{Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::sync::OwnedSemaphorePermit;
@@ -50,9 +50,9 @@ pub async fn find_home(
     if route == Some("attest") {
         return Ok(None);
     } else if let Some(call) = receipt.and_then(|call| call.parse::<CallId>().ok()).filter(|_| may_pass)
-        && let Some(node) = tenure.others().into_iter().find(|node| call.0.ends_with(&issuer(*node)))
+        && let Some(link) = issuer_of(&connection.gateway, tenure, call).await
     {
-        return Ok(tenure.link(node).await.map(|link| Home { link, call: None }));
+        return Ok(Some(Home { link, call: None }));
     }
 
     // The app may have been deployed a moment ago, through a keeper that has waited for this worker in vain.
@@ -82,6 +82,14 @@ pub async fn find_home(
     }
     let is_described = route.is_some() && rest.is_empty();
     keeper.app(app).filter(|_| !is_described).map_or(Ok(()), |app| keeper.check_thawed(&app)).map(|()| None)
+}
+
+/// A worker that is stopping has left the others, and still has the receipts of the calls that they gave it.
+async fn issuer_of(gateway: &Gateway, tenure: &Tenure, call: CallId) -> Option<Link> {
+    match tenure.others().into_iter().find(|node| call.0.ends_with(&issuer(*node))) {
+        Some(node) => tenure.link(node).await,
+        None => gateway.homes.lock().peek(call.0.last_chunk::<4>()?).cloned(),
+    }
 }
 
 async fn steward(connection: &Connection, tenure: &Tenure) -> Result<Option<Home>, Problem> {
@@ -118,14 +126,15 @@ pub async fn forward(
         uri.authority = uri.authority.or_else(|| head.headers.get(HOST)?.as_bytes().try_into().ok());
         uri.scheme = Some(Scheme::HTTPS);
         head.uri = Uri::from_parts(uri).map_err(|_| Cause::BadRequest.because("the request needs a `Host` header"))?;
-        head.headers.extend(HeaderValue::try_from(connection.binding.to_string()).map(|it| (header::BINDING, it)));
+
         let request = Request::from_parts(head, body.map_err(Into::into).boxed_unsync());
 
         gateway.forwarded.fetch_add(1, Relaxed);
+        gateway.homes.lock().insert(issuer(link.card().node), link.clone());
         let gone =
             || Cause::Unavailable.because("the worker that had the request has gone, and may have carried it out");
         // A worker that has left finishes its calls, so only the link's end ends the wait.
-        let mut response = link.send(request).await.map_err(|_| gone())?;
+        let mut response = link.pass_on(request, connection.binding).await.map_err(|_| gone())?;
         if let Some((release, _)) = call.as_ref().filter(|_| response.headers_mut().remove(header::MISROUTED).is_some())
         {
             let state = release.tenant.state.clone();
@@ -146,7 +155,7 @@ pub async fn serve(gateway: Arc<Gateway>, start: StartHandshake<Stream>) {
         let binding = request.headers().get(header::BINDING).and_then(|it| it.to_str().ok()?.parse::<Binding>().ok());
         async move {
             let Some(binding) = binding.filter(|_| matches!(from, Some((_, Role::Worker)))) else {
-                return cloister_mesh::request(request.into_body(), |asked| gateway.worker.answer(from, asked)).await;
+                return cloister_mesh::request(request, |asked| gateway.worker.answer(from, asked)).await;
             };
             let Ok(response) = Connection::new(gateway, binding, true).answer(request).await;
             response.map(|body| body.map_err(Into::into).boxed_unsync())

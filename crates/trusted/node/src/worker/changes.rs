@@ -110,13 +110,13 @@ impl Worker {
         let done = self.carry_out(&authorised, &tenant, before.as_deref(), &mut upload).await;
 
         // What a sweep leaves, the next one takes, so its failure is not the change's.
-        if self.keeper.settle().await.is_ok() && self.is_steward() {
+        if self.keeper.settle().await.is_ok() {
             let now = self.keeper.app(authorised.change.app.as_str());
             let kept: Vec<_> = now.iter().flat_map(|app| app.kept()).map(|(_, it)| it).collect();
             let live: HashSet<_> = kept.iter().flat_map(|it| &it.shared).collect();
             let dropped: Vec<_> = named.difference(&live).map(|(_, sharing)| **sharing).collect();
             concerned.iter().filter(|it| dropped.contains(&it.sharing())).for_each(|it| it.note_rubbish());
-            let _ = tenant.own.keep_only(kept, None).await;
+            let _ = self.sweeping(tenant.own.keep_only(kept, None)).await;
         }
         drop(holds);
         for plugins in concerned {
@@ -154,8 +154,7 @@ impl Worker {
         drop(closed);
         if matches!(authorised.change.action, Action::NewEra(_)) {
             // Until the witnesses have a block of this era, the host could still choose another past.
-            tenant.state.open().await?;
-            tenant.state.lead().await?;
+            tenant.state.enter_era().await?;
         }
         let Some(release) = self.release(&app) else {
             tenant.log.remove().await;

@@ -125,6 +125,14 @@ impl Worker {
         }
     }
 
+    /// Runs a sweep for as long as no other worker can be making changes, and none of its own can yet take effect.
+    pub(super) async fn sweeping<T>(&self, sweep: impl Future<Output = T>) -> Option<T> {
+        let may =
+            || self.tenure.as_ref().is_none_or(|it| it.holds()) && self.is_steward() && !self.keeper.is_in_doubt();
+        let mut sweep = std::pin::pin!(sweep);
+        std::future::poll_fn(|cx| if may() { sweep.as_mut().poll(cx).map(Some) } else { None.into() }).await
+    }
+
     /// Whether it is this worker's turn to make changes, sweep, and serve schedules.
     pub(super) fn is_steward(&self) -> bool {
         self.tenure.is_none() || self.keeper.steward() == Some(self.vault.writer_id())

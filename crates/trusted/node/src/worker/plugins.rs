@@ -52,13 +52,13 @@ impl Plugins {
         };
         let sweep = async {
             // A change whose write failed may have taken effect.
-            keeper.settle().await.ok().filter(|()| worker.is_steward())?;
+            keeper.settle().await.ok()?;
             let apps = keeper.apps();
             let apps = apps.iter().filter(|app| self.owner.is_none_or(|owner| owner == app.record.owner));
             let manifests = apps.flat_map(|app| app.kept().map(|(_, manifest)| manifest)).collect();
             self.depot.keep_only(manifests, Some(self.sharing())).await.ok()
         };
-        if sweep.await.is_none() {
+        if worker.sweeping(sweep).await.flatten().is_none() {
             self.note_rubbish();
         }
     }

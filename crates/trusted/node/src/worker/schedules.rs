@@ -74,7 +74,10 @@ impl Worker {
     }
 
     async fn ring(self: &Arc<Self>, timer: &mut Timer, now: u64) {
-        if !self.is_steward() {
+        // Else a steward that is cut off would go on with a trigger that has been removed.
+        let is_current = || self.keeper.app(timer.app.name.as_str()).is_some_and(|app| Arc::ptr_eq(&app, &timer.app));
+        let is_settled = self.tenure.is_none() || self.is_steward() && self.keeper.settle().await.is_ok();
+        if !is_settled || !self.is_steward() || !is_current() {
             timer.due = now + AFTER_FAILURE;
             return;
         }

@@ -30,7 +30,12 @@ impl Session {
     /// A session that keeps its writes to strong buckets until [`Session::apply`].
     pub fn deferred(store: Store, budget: impl FnMut(u64) -> bool + Send + 'static) -> Arc<Self> {
         let deferred = Deferred { overlay: Overlay::default(), budget: Box::new(budget), locks: HashMap::new() };
-        Arc::new(Self { store, seen: Mutex::default(), deferred: Some(Box::new(deferred.into())) })
+        Arc::new(Self {
+            store,
+            seen: Mutex::default(),
+            deferred: Some(Box::new(deferred.into())),
+            guarding: Mutex::default(),
+        })
     }
 
     /// Makes the writes that were kept, and tells whether it did. It does not if anything that was read has changed.

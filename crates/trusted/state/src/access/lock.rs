@@ -93,19 +93,23 @@ impl Lock {
         let mut lock = Self::default();
         (lock.session, lock.grant, lock.is_remote) = (Some(session.clone()), grant, !store.leads());
         lock.lease = term.map(|term| (term, store.vault.clock().now()));
-        let own = store.lease_term().filter(|_| lock.is_remote && term.is_none());
-        let claim = Claim { name, copies, grant, wait: wait.min(limits::TIMEOUT), term: term.or(own) };
-        let granted = if lock.is_remote {
-            store.at_leader(Ask::Acquire(claim)).await.map(|told| told.done)
-        } else {
-            store.grant(claim, session).await
+        let mut claim = Claim { name, copies, grant, wait: wait.min(limits::TIMEOUT), term };
+        let here = if lock.is_remote { None } else { store.grant(claim.clone(), session).await.transpose() };
+        let granted = match here {
+            Some(granted) => granted,
+            None => {
+                let own = store.lease_term().filter(|_| term.is_none());
+                lock.renewing = own.map(|term| store.tasks.spawn(keep(store.clone(), grant, term)).abort_handle());
+                (lock.is_remote, claim.term) = (true, term.or(own));
+                store.at_leader(Ask::Acquire(claim)).await.map(|told| told.done)
+            }
         };
         if !session.heed(granted)? {
             lock.session = None;
+            lock.renewing.iter().for_each(AbortHandle::abort);
             return Ok(None);
         }
         session.seen.lock().grants.push(grant);
-        lock.renewing = own.map(|term| store.tasks.spawn(keep(store.clone(), grant, term)).abort_handle());
         Ok(Some(lock))
     }
 
@@ -166,7 +170,7 @@ impl Lock {
             store.with(|replica| session.fence(replica));
             return Ok(store.revoke(grant));
         }
-        let gate = session.gate();
+        let gate = session.debts();
         Err(async move {
             let settled = if let Some(gate) = gate { gate.await } else { Ok(()) };
             let told = store.at_leader(Ask::Release(grant, store.positions())).await?;
@@ -178,9 +182,7 @@ impl Lock {
 async fn keep(store: Store, grant: u64, term: Duration) {
     loop {
         tokio::time::sleep(term / 2).await;
-        if store.at_leader(Ask::Hold { grants: vec![grant], renews: true }).await.is_ok_and(|told| !told.done) {
-            return;
-        }
+        let _ = store.at_leader(Ask::Alive(grant)).await;
     }
 }
 
@@ -188,6 +190,7 @@ impl Drop for Lock {
     /// For a lease or a slot, letting go shows that it was held to the end.
     fn drop(&mut self) {
         let Some(session) = self.session.clone() else { return };
+        let _guarding = session.guarding.lock();
         let is_guard = session.seen.lock().leases.contains(&self.grant);
         match self.end() {
             Ok(false) if is_guard => drop(session.seen.lock().failure.get_or_insert_with(StoreError::lost)),

@@ -29,23 +29,27 @@ pub struct Session {
     pub(crate) store: Store,
     pub(crate) seen: Mutex<Seen>,
     pub(super) deferred: Option<Box<Mutex<Deferred>>>,
+    /// Held while a gate is taken or a lease is let go, so that a gate sees either the lease or what its end owes.
+    pub(super) guarding: Mutex<()>,
 }
 
 impl Session {
     /// A call that has seen nothing yet.
     pub fn new(store: Store) -> Arc<Self> {
-        Arc::new(Self { store, seen: Mutex::default(), deferred: None })
+        Arc::new(Self { store, seen: Mutex::default(), deferred: None, guarding: Mutex::default() })
     }
 
     /// The gate for all that the call has done so far, unless it is open already.
     pub fn gate(self: &Arc<Self>) -> Option<Gate> {
-        let mut seen = self.seen.lock();
-        if !seen.leases.is_empty() {
-            let leases = seen.leases.clone();
-            drop(seen);
+        let (_guarding, leases) = (self.guarding.lock(), self.seen.lock().leases.clone());
+        if !leases.is_empty() {
             self.confirm(leases);
-            seen = self.seen.lock();
         }
+        self.debts()
+    }
+
+    pub(super) fn debts(self: &Arc<Self>) -> Option<Gate> {
+        let mut seen = self.seen.lock();
         if let Err(failure) = seen.review() {
             return Some(std::future::ready(Err(failure)).boxed());
         }
@@ -63,7 +67,7 @@ impl Session {
         if !self.store.leads() {
             let store = self.store.clone();
             self.demand(async move { Ok(store.at_leader(Ask::Hold { grants, renews: false }).await?.done) });
-        } else if !self.store.hold(&grants, false, self) {
+        } else if !self.store.hold(&grants, self) {
             self.seen.lock().failure.get_or_insert_with(StoreError::lost);
         }
     }

@@ -19,6 +19,8 @@ pub const TICK: Duration = Duration::from_millis(100);
 const WORK: u32 = 1500;
 /// No CPU does that work sooner: each step waits three cycles for the one before, at up to 7 GHz.
 const FASTEST: Duration = Duration::from_nanos(WORK as u64 * 3 / 7);
+/// Nor does one take longer, at 1 GHz or more. Unoptimised code does.
+const SLOWEST: Duration = Duration::from_nanos(WORK as u64 * if cfg!(debug_assertions) { 60 } else { 5 });
 /// The rate is measured again after so many readings, or so much time.
 const MEASURE_AFTER: (u32, Duration) = (128, Duration::from_millis(5));
 
@@ -49,7 +51,7 @@ fn time_work(tries: usize) -> Duration {
 
 impl Default for Clock {
     fn default() -> Self {
-        let (calibrated, start, timer) = (time_work(256).max(FASTEST), Instant::now(), Timer::default());
+        let (calibrated, start, timer) = (time_work(256).clamp(FASTEST, SLOWEST), Instant::now(), Timer::default());
         Self(Arc::new(Parts { start, calibrated, rate: 0, measured: (start, u32::MAX), last: start, timer }.into()))
     }
 }

@@ -72,6 +72,9 @@ impl Store {
                 last.into_iter().for_each(|block| self.apply(log, block));
                 break;
             };
+            if head == Head::RETIRED {
+                Box::pin(self.follow_strong(Depth::Stored)).await?;
+            }
             goal.get_or_insert(head.rank());
             self.fetch(log, &mut last).await?;
             if self.place(log, &mut last) == Some(offered) {
@@ -85,7 +88,10 @@ impl Store {
     pub(super) async fn vote(&self, log: u64, offered: Cut) -> Result<Count, StoreError> {
         let Some(witnesses) = self.vault.witnesses() else { return Ok(Count::Agreed) };
         match witnesses.vote(Vote { store: self.strong.name, log, head: offered.into() }).await {
-            None => Err(StoreError::refused(Cause::Unavailable, "most of the cluster's witnesses do not answer")),
+            None => Err(StoreError::refused(
+                Cause::Unavailable,
+                "most of the cluster's witnesses do not answer, or are full",
+            )),
             Some(Count::Split) => {
                 let position = offered.next.saturating_sub(1);
                 Err(self.broken(position, "the witnesses have another, so the log has been forked"))

@@ -1,5 +1,6 @@
 //! The locks, slots and leases that a leader grants. They are in its memory, and end with its term.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,8 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use cloister_wire::host::Fault;
 use cloister_wire::limits;
+use futures::FutureExt;
+use futures::future::{Either, select};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::Store;
 use crate::lease::TICK;
@@ -31,8 +34,8 @@ pub(crate) struct Claim {
 }
 
 impl Store {
-    /// Grants a claim, unless that takes longer than it would wait.
-    pub(crate) async fn grant(&self, claim: Claim, to: &Session) -> Result<bool, StoreError> {
+    /// Grants a claim, unless that takes longer than it would wait. `None` means that another worker leads by now.
+    pub(crate) async fn grant(&self, claim: Claim, to: &Session) -> Result<Option<bool>, StoreError> {
         let lock = {
             let mut locks = self.locks.lock();
             // Sweeping only when the map would grow keeps the cost constant on average.
@@ -41,8 +44,21 @@ impl Store {
             }
             locks.entry(claim.name).or_insert_with(|| Arc::new(Semaphore::new(SHARES as usize))).clone()
         };
-        let share = lock.acquire_many_owned(SHARES / claim.copies.clamp(1, limits::COPIES));
-        let Ok(Ok(permit)) = tokio::time::timeout(claim.wait, share).await else { return Ok(false) };
+        let share = pin!(lock.acquire_many_owned(SHARES / claim.copies.clamp(1, limits::COPIES)));
+        let (waiting, withdrawn) = oneshot::channel();
+        self.claims.lock().insert(claim.grant, waiting);
+        let waited = tokio::time::timeout(
+            claim.wait,
+            select(share, withdrawn).map(|it| match it {
+                Either::Left((permit, _)) => permit.ok(),
+                Either::Right(_) => None,
+            }),
+        );
+        let (waited, is_wanted) = (waited.await, self.claims.lock().remove(&claim.grant).is_some());
+        let Some(permit) = waited.ok().flatten().filter(|_| is_wanted) else { return Ok(Some(false)) };
+        if !self.leads() {
+            return Ok(None);
+        }
         let term = self.term();
         if !self.is_alone() && self.granting.load(Relaxed) != term + 1 {
             self.lead().await?;
@@ -58,7 +74,7 @@ impl Store {
             Ok(())
         })?;
         claim.term.map(|term| self.tasks.spawn(self.clone().expire(claim.grant, term)));
-        Ok(true)
+        Ok(Some(true))
     }
 
     async fn expire(self, grant: u64, term: Duration) {
@@ -71,18 +87,21 @@ impl Store {
     }
 
     /// Tells whether all of `grants` still hold. That stands once `to` has settled.
-    pub(crate) fn hold(&self, grants: &[u64], renews: bool, to: &Session) -> bool {
-        let now = renews.then(|| self.vault.clock().now());
+    pub(crate) fn hold(&self, grants: &[u64], to: &Session) -> bool {
         self.with(|replica| {
             to.fence(replica);
-            grants
-                .iter()
-                .all(|it| replica.grants.get_mut(it).map(|it| it.renewed = now.unwrap_or(it.renewed)).is_some())
+            grants.iter().all(|grant| replica.grants.contains_key(grant))
         })
     }
 
-    /// Tells whether the grant still held.
+    pub(crate) fn extend(&self, grant: u64) {
+        let now = self.vault.clock().now();
+        self.with(|replica| replica.grants.get_mut(&grant).into_iter().for_each(|it| it.renewed = now));
+    }
+
+    /// Ends a grant, or the wait for it. Tells whether it still held.
     pub(crate) fn revoke(&self, grant: u64) -> bool {
+        self.claims.lock().remove(&grant);
         self.with(|replica| replica.grants.remove(&grant)).is_some()
     }
 }

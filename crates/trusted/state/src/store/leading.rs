@@ -35,6 +35,8 @@ pub(crate) enum Ask {
         grants: Vec<u64>,
         renews: bool,
     },
+    /// Renews a grant, and waits for no round: a slow store must not make its holder look dead.
+    Alive(u64),
     /// A grant, and the blocks that its holder wrote.
     Release(u64, Vec<Position>),
 }
@@ -44,6 +46,8 @@ pub(crate) struct Told {
     pub done: bool,
     pub found: Found,
     pub count: u64,
+    /// Whether it has to be asked again, since this leader lost its place before it could do anything.
+    is_deposed: bool,
     /// The leader's logs, once all that it did was durable.
     pub positions: Vec<Position>,
 }
@@ -53,11 +57,11 @@ impl Store {
     pub(crate) fn at_leader(&self, ask: Ask) -> BoxFuture<'_, Result<Told, StoreError>> {
         async move {
             // Only after a read or a write does the answer's mark have to cover the leader's logs.
-            let is_marked = !matches!(ask, Ask::Hold { .. } | Ask::Release(..));
+            let is_marked = !matches!(ask, Ask::Hold { .. } | Ask::Alive(_) | Ask::Release(..));
             for _ in 0..LEADERS {
-                if self.leads() {
-                    return self.detach(|store| store.execute(ask)).await;
-                } else if let Some(told) = self.forward(&ask).await? {
+                let own = |store: Self| store.execute(ask.clone());
+                let told = if self.leads() { Some(self.detach(own).await?) } else { self.forward(&ask).await? };
+                if let Some(told) = told.filter(|told| !told.is_deposed) {
                     return self.require(if is_marked { &told.positions } else { &[] }).await.map(|()| told);
                 }
             }
@@ -90,6 +94,13 @@ impl Store {
         self.refresh().await
     }
 
+    /// Sees to it that the strong log ends in a block of this era, whichever worker writes it.
+    pub async fn enter_era(&self) -> Result<(), StoreError> {
+        self.open().await?;
+        let led = self.lead().await;
+        if self.with(|replica| replica.strong.era == replica.era.number) { Ok(()) } else { led }
+    }
+
     pub(super) async fn execute(self, ask: Ask) -> Result<Told, StoreError> {
         let (session, mut told) = (Session::new(self.clone()), Told { done: true, ..Told::default() });
         match ask {
@@ -104,8 +115,15 @@ impl Store {
                 session.seen.lock().grants = grants;
                 (told.done, told.count) = count(&session, key, limit).await?;
             }
-            Ask::Acquire(claim) => told.done = self.grant(claim, &session).await?,
-            Ask::Hold { grants, renews } => told.done = self.hold(&grants, renews, &session),
+            Ask::Acquire(claim) => {
+                let granted = self.grant(claim, &session).await?;
+                (told.done, told.is_deposed) = (granted == Some(true), granted.is_none());
+            }
+            Ask::Alive(grant) => self.extend(grant),
+            Ask::Hold { grants, renews } => {
+                grants.iter().filter(|_| renews).for_each(|grant| self.extend(*grant));
+                told.done = self.hold(&grants, &session);
+            }
             Ask::Release(grant, positions) => {
                 self.require(&positions).await?;
                 told.done = self.revoke(grant);

@@ -23,7 +23,7 @@ pub(crate) use leading::Ask;
 use parking_lot::Mutex;
 pub use peers::{Peers, Silence};
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex as Turn, Notify, OnceCell, Semaphore};
+use tokio::sync::{Mutex as Turn, Notify, OnceCell, Semaphore, oneshot};
 use tokio::time::Instant;
 
 use crate::chain::Chain;
@@ -64,6 +64,8 @@ pub struct Parts {
     /// The writer in the history up to which no log is left.
     dropped: Mutex<Option<Stint>>,
     locks: Mutex<HashMap<Bytes, Arc<Semaphore>>>,
+    /// Those that wait for one. Dropping the sender withdraws it.
+    claims: Mutex<HashMap<u64, oneshot::Sender<()>>>,
     /// One more than the term in which this leader last made ready to grant locks.
     granting: AtomicU64,
     /// Numbers the requests to leaders.
@@ -125,6 +127,7 @@ impl Store {
             lengths: Mutex::default(),
             dropped: Mutex::default(),
             locks: Mutex::default(),
+            claims: Mutex::default(),
             granting: 0.into(),
             asked: 0.into(),
             answered: Mutex::default(),

@@ -17,6 +17,7 @@ use super::following::Depth;
 use super::leading::Told;
 use super::{Ask, Store};
 use crate::StoreError;
+use crate::lease::GRANTER_TERMS;
 
 /// How long a leader that is not known to be gone has to answer, before the worker that asked takes its place.
 const ANSWER_TIME: Duration = Duration::from_secs(20);
@@ -131,6 +132,10 @@ impl Store {
         if !self.answered.lock().is_new(from, number) {
             return None;
         }
+        if !self.leads() {
+            // It may have appended its first block, and be waiting to land it.
+            drop(self.strong_turn.lock().await);
+        }
         let told = if self.leads() { Some(self.detach(|store| store.execute(ask)).await) } else { None };
         let answer = Answer(told.map(|told| told.map_err(Problem::from)));
         Some(self.vault.writer.seal(&self.key, Purpose::Message, &asked.0, &[&answer.encode()]))
@@ -146,7 +151,7 @@ impl Store {
         let is_in_doubt = match answer {
             Ok(Some(told)) => return told.map(Some).map_err(StoreError::Refused),
             Ok(None) | Err(Silence::Unsent) => false,
-            Err(Silence::Unanswered) => !matches!(ask, Ask::Read(_) | Ask::Hold { .. }),
+            Err(Silence::Unanswered) => !matches!(ask, Ask::Read(_) | Ask::Hold { .. } | Ask::Alive(_)),
         };
         self.detach(move |store| store.succeed(leader)).await?;
         if is_in_doubt { Err(silent()) } else { Ok(None) }
@@ -158,7 +163,7 @@ impl Store {
         node: WriterId,
         ask: &Ask,
     ) -> Result<Option<Result<Told, Problem>>, Silence> {
-        let time = ANSWER_TIME.saturating_add(match ask {
+        let time = (ANSWER_TIME + GRANTER_TERMS * peers.term()).saturating_add(match ask {
             Ask::Acquire(claim) => claim.wait,
             Ask::Checkpoint { .. } => CHECKPOINT_TIME,
             _ => Duration::ZERO,

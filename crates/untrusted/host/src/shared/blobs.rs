@@ -125,7 +125,7 @@ impl Blobs {
         self.remove_at(&self.path(path)).await
     }
 
-    async fn remove_at(&self, path: &Path) -> Result<(), Fault> {
+    pub async fn remove_at(&self, path: &Path) -> Result<(), Fault> {
         match self.s3.delete(path).await {
             Err(Error::NotFound { .. }) => Ok(()),
             removed => removed.map_err(fault),

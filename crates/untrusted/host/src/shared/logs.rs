@@ -11,7 +11,7 @@ use futures::StreamExt;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::blobs::Blobs;
 use super::nats::{ANSWER_TIME, Contents, Nats, Stored, retry};
@@ -97,7 +97,7 @@ impl Logs {
     }
 
     pub async fn read(&self, log: Name, from: u64) -> Result<Reply, Fault> {
-        let Some(last) = self.get(log, None).await? else { return Ok(Reply::Blocks { blocks: Vec::new(), end: 0 }) };
+        let Some(last) = self.last(log, from).await? else { return Ok(Reply::Blocks { blocks: Vec::new(), end: 0 }) };
         let (end, mut blocks, mut bytes) = (last.stored.number + 1, Vec::new(), 0);
         let page = match end.saturating_sub(from) {
             0 => Vec::new(),
@@ -128,6 +128,22 @@ impl Logs {
         let is_trimmed =
             |name: &str| name.split('-').next().and_then(|it| it.parse().ok()).is_some_and(|it: u64| it < before);
         self.blobs.remove_all(&folder(log), is_trimmed).await
+    }
+
+    /// A server that has just lost the stream's lead may still answer, and a node would take that for a rollback.
+    async fn last(&self, log: Name, from: u64) -> Result<Option<Found>, Fault> {
+        let known = self.known.lock().get(&log).map_or(0, |(position, _)| position + 1);
+        let (least, deadline) = (if from == u64::MAX { known } else { from.max(known) }, Instant::now() + ANSWER_TIME);
+        loop {
+            let last = self.get(log, None).await?;
+            if last.as_ref().map_or(0, |last| last.stored.number + 1) >= least {
+                return Ok(last);
+            } else if Instant::now() > deadline {
+                self.known.lock().remove(&log);
+                return Ok(last);
+            }
+            sleep(ANSWER_TIME / 10).await;
+        }
     }
 
     /// The first block from a sequence on, or else the last. Only the stream's leader answers this.

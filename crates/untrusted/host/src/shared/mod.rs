@@ -119,7 +119,7 @@ impl Inbox for Shared {
     }
 
     async fn depth(&self) -> Option<u64> {
-        self.stores().ok()?.queues.size().await.ok().map(|(messages, _)| messages)
+        self.stores().ok()?.queues.state().await.ok().map(|state| state.messages)
     }
 }
 

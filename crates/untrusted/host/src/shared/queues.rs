@@ -5,12 +5,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
-use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, State, Stream};
 use async_nats::jetstream::{AckKind, Message};
 use bytes::Bytes;
 use cloister_crypto::{Name, Sealed, random};
 use cloister_wire::host::{Delivery, Fault, Halt};
-use cloister_wire::{Format, limits};
+use cloister_wire::{Format, limits, unix_millis};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -23,6 +23,7 @@ use crate::store::OUT_TIME;
 /// The messages of a host that has been silent for so long go to others.
 const SILENCE: Duration = Duration::from_secs(6);
 const SPILL: &str = "spill/queues";
+const ORPHAN_SECONDS: i64 = 24 * 3600;
 const KINDS: [&str; 2] = ["envelope", "submission"];
 
 /// The messages that the node has, by their tickets.
@@ -106,8 +107,9 @@ impl Queues {
 
     pub async fn acknowledge(&self, ticket: u64) -> Result<(), Fault> {
         let Some(Claimed { message, spilled, .. }) = self.out.lock().remove(&ticket) else { return Ok(()) };
-        let acknowledged = timeout(ANSWER_TIME, message.double_ack()).await.unwrap_or_else(|late| Err(late.into()));
-        acknowledged.map_err(|cause| unavailable("NATS", cause))?;
+        // The library's own way takes "no responders" for an answer.
+        let reply = message.reply.as_ref().ok_or(Fault::Unavailable)?;
+        retry(|| self.nats.client.request(reply.clone(), AckKind::Ack.into())).await?;
         if let Some(path) = spilled { self.blobs.remove(&path).await } else { Ok(()) }
     }
 
@@ -117,17 +119,24 @@ impl Queues {
         message.ack_with(AckKind::Nak(Some(delay))).await.map_err(|cause| unavailable("NATS", cause))
     }
 
-    /// The messages in the stream, and their bytes.
-    pub async fn size(&self) -> Result<(u64, u64), Fault> {
-        let state = self.stream.get_info().await.map_err(|cause| unavailable("NATS", cause))?.state;
-        Ok((state.messages, state.bytes))
+    pub async fn state(&self) -> Result<State, Fault> {
+        Ok(self.stream.get_info().await.map_err(|cause| unavailable("NATS", cause))?.state)
     }
 
     /// Hosts that ask at once can together go a little over.
     pub async fn has_room(&self, bytes: u64) -> Result<bool, Fault> {
-        let ((messages, here), spilled) = (self.size().await?, self.blobs.under(SPILL).await?);
-        let held = here + spilled.iter().map(|it| it.size).sum::<u64>();
-        Ok(messages < limits::INBOX as u64 && held + bytes <= limits::INBOX_BYTES)
+        let (state, mut held) = (self.state().await?, 0);
+        let oldest =
+            if state.messages > 0 { state.first_timestamp.unix_timestamp() } else { unix_millis() as i64 / 1000 };
+        for spill in self.blobs.under(SPILL).await? {
+            // One from long before the oldest message has been left by a crash.
+            if spill.last_modified.timestamp() < oldest - ORPHAN_SECONDS {
+                self.blobs.remove_at(&spill.location).await?;
+            } else {
+                held += spill.size;
+            }
+        }
+        Ok(state.messages < limits::INBOX as u64 && state.bytes + held + bytes <= limits::INBOX_BYTES)
     }
 }
 
