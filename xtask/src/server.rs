@@ -35,11 +35,19 @@ impl Cluster {
 
     /// The same, with more flags for `up`.
     pub fn start_with(program: PathBuf, flags: &[&str]) -> Result<Self> {
-        let flags = flags.iter().map(|flag| flag.to_string()).collect();
-        let mut cluster =
-            Self { host: None, program, flags, folder: TempDir::new()?, url: "https://127.0.0.1:0".into() };
-        cluster.resume()?;
-        Ok(cluster)
+        let mut cluster = Self::elsewhere(program, "https://127.0.0.1:0")?;
+        cluster.flags = flags.iter().map(|flag| flag.to_string()).collect();
+        cluster.resume().map(|()| cluster)
+    }
+
+    /// Only an owner, of a cluster that others run.
+    pub fn elsewhere(program: PathBuf, url: &str) -> Result<Self> {
+        Ok(Self { host: None, program, flags: Vec::new(), folder: TempDir::new()?, url: url.into() })
+    }
+
+    /// Has the owner attest it.
+    pub fn attest(&self) -> Result<()> {
+        self.cloister(&["attest", &self.url, "--allow-sim", "--ca-out"]).arg(self.file("ca.pem")).read().map(drop)
     }
 
     pub fn resume(&mut self) -> Result<()> {

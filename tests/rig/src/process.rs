@@ -93,7 +93,11 @@ impl Process {
             Some(code) => anyhow::bail!("it ended with {code}"),
             None => Ok(condition(self).then_some(())),
         });
-        waited.with_context(|| format!("while waiting until {what}:\n{}", self.output()))
+        waited.with_context(|| {
+            let output = self.output();
+            let lines = Vec::from_iter(output.lines());
+            format!("while waiting until {what}:\n{}", lines[lines.len().saturating_sub(30)..].join("\n"))
+        })
     }
 }
 

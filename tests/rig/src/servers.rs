@@ -85,6 +85,7 @@ fn weed(tools: &Tools, folder: &Path, s3: u16) -> Result<Command> {
     weed.args(["server", "-s3", "-dir=data/s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"]);
     weed.args(["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64", "-s3.port.iceberg=0"]);
     weed.args(["-master.electionTimeout=300ms", "-master.heartbeatInterval=50ms", "-s3.config=s3.json"]);
+    weed.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
     for name in ["master.port", "volume.port", "filer.port"] {
         weed.args([format!("-{name}={}", port()), format!("-{name}.grpc={}", port())]);
     }
@@ -118,7 +119,8 @@ impl Servers {
     pub fn wait(&mut self) -> Result<()> {
         let (key, bucket) = (KEY.join(":"), format!("{}/{BUCKET}", self.endpoint));
         let put = |url: &str, data| {
-            curl(&["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &key, "-X", "PUT", "-d", data, url])
+            let unsigned = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
+            curl(&["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &key, "-H", unsigned, "-XPUT", "-d", data, url])
         };
         self.s3.wait_until("S3 takes an object", |_| {
             (put(&bucket, ""), put(&format!("{bucket}/ready"), "yes")).1.is_some()

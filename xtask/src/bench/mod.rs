@@ -3,10 +3,14 @@
 mod calls;
 mod chains;
 mod deploy;
+mod etcd;
+mod fleet;
 mod idle;
 mod kernels;
 mod languages;
+mod members;
 mod memory;
+mod replicated;
 mod report;
 mod state;
 mod valkey;
@@ -28,7 +32,7 @@ use crate::{apps, build};
 
 type Benchmark = fn() -> Result<Report>;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("calls", calls::run),
     ("idle", idle::run),
     ("verify", verify::run),
@@ -42,6 +46,12 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("workloads", languages::workloads),
     ("kernels", kernels::run),
     ("chains", chains::run),
+    ("witnesses", replicated::witnesses),
+    ("workers", replicated::workers),
+    ("outage", replicated::outage),
+    ("takeover", members::takeover),
+    ("newcomer", members::newcomer),
+    ("lease", members::lease),
 ];
 const PEER: &str = "wasmtime-cli@48.0.8";
 const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,wasi-config,wasi-keyvalue,clap/default";
@@ -80,8 +90,7 @@ impl Bench {
     /// An attested node.
     fn node(&self) -> Result<Cluster> {
         let cluster = Cluster::start(self.cloister.clone())?;
-        cluster.cloister(&["attest", &cluster.url, "--allow-sim", "--ca-out"]).arg(cluster.file("ca.pem")).read()?;
-        Ok(cluster)
+        cluster.attest().map(|()| cluster)
     }
 
     /// One with the small component, and the URL of that.

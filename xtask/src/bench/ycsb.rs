@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
@@ -50,6 +50,11 @@ fn encode(operations: &[Operation]) -> String {
     operations.iter().map(|(key, value)| value.as_ref().map_or(format!("r{key}"), |it| format!("w{key}{it}"))).collect()
 }
 
+/// A line for each batch.
+pub fn lines<'a>(batches: impl IntoIterator<Item = &'a [Operation]>) -> String {
+    Vec::from_iter(batches.into_iter().map(encode)).join("\n")
+}
+
 /// What each client does.
 pub struct Traces {
     pub clients: Vec<Vec<Operation>>,
@@ -70,10 +75,14 @@ impl Traces {
         for (index, trace) in clients.iter().enumerate() {
             fs::write(folder.path().join(index.to_string()), encode(trace))?;
         }
-        let batches: Vec<_> = clients.iter().flat_map(|trace| trace.chunks(BATCH)).map(encode).collect();
-        fs::write(folder.path().join("batches"), batches.join("\n"))?;
+        fs::write(folder.path().join("batches"), lines(clients.iter().flat_map(|trace| trace.chunks(BATCH))))?;
         fs::write(folder.path().join("script.lua"), SCRIPT)?;
         Ok(Self { clients, folder })
+    }
+
+    /// A file with the [`lines`] of all clients.
+    pub fn batches(&self) -> PathBuf {
+        self.folder.path().join("batches")
     }
 }
 
@@ -83,9 +92,13 @@ pub struct Loaded(pub Cluster);
 impl Loaded {
     pub fn new(program: &Path, keys: u64, flags: &[&str]) -> Result<Self> {
         let cluster = Cluster::start_with(program.into(), flags)?;
-        cluster.cloister(&["attest", &cluster.url, "--allow-sim", "--ca-out"]).arg(cluster.file("ca.pem")).read()?;
+        cluster.attest().and_then(|()| Self::on(cluster, keys, "strong"))
+    }
+
+    /// The same on a cluster that is attested.
+    pub fn on(cluster: Cluster, keys: u64, consistency: &str) -> Result<Self> {
         let function = repository("target/guests/wasm32-wasip2/release/ycsb.wasm");
-        cluster.cloister(&["deploy", "--name", "ycsb", "--public"]).arg(function).read()?;
+        cluster.deploy("ycsb", &function, &format!("buckets = ['default']\n[bucket.default]\nconsistency = '{consistency}'"))?;
         let mut rows = load(keys).peekable();
         while rows.peek().is_some() {
             let part = encode(&rows.by_ref().take(100_000).collect::<Vec<_>>());
@@ -98,8 +111,14 @@ impl Loaded {
 
     /// Operations a second, from so many functions that each run a trace and wait for every batch.
     pub fn running(&self, traces: &Traces, functions: usize, path: &str, seconds: u32) -> Result<f64> {
+        self.spread(&[&self.0.url], traces, functions, path, seconds)
+    }
+
+    /// The same, with the functions spread over some workers.
+    pub fn spread(&self, workers: &[&str], traces: &Traces, functions: usize, path: &str, seconds: u32) -> Result<f64> {
         let start = |index: usize| {
-            let (url, trace) = (format!("{}/ycsb/main/{path}?{seconds}", self.0.url), format!("@{index}"));
+            let worker = workers[index % workers.len()];
+            let (url, trace) = (format!("{worker}/ycsb/main/{path}?{seconds}"), format!("@{index}"));
             // Over HTTP/2, curl spins while it waits to send, and takes most of the cores.
             self.0
                 .curl(&["--http1.1", "--data-binary", &trace, &url])
@@ -117,7 +136,7 @@ impl Loaded {
 
     /// Operations a second, when each batch is a call.
     pub fn calls(&self, traces: &Traces, seconds: u32) -> Result<f64> {
-        let [script, batches] = ["script.lua", "batches"].map(|name| traces.folder.path().join(name));
+        let (script, batches) = (traces.folder.path().join("script.lua"), traces.batches());
         Ok(BATCH as f64 * wrk::scripted(&format!("{}/ycsb/main", self.0.url), &script, &batches, seconds)?.per_second)
     }
 

@@ -57,7 +57,8 @@ fn javascript() -> Result<()> {
 }
 
 fn go() -> Result<()> {
-    let unformatted = command("gofmt", &["-l", "templates/go"]).read()?;
+    let unformatted = command("gofmt", &["-l", "benches/etcd", "templates/go"]).read()?;
     ensure!(unformatted.is_empty(), "gofmt would change {unformatted}");
+    command("go", &["vet", "-C", "benches/etcd"]).run()?;
     command("go", &["vet", "-C", "templates/go"]).envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]).run()
 }
