@@ -42,7 +42,11 @@ impl Kubernetes {
         server.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
         server.args(["--service-account-key-file", &key, "--service-account-signing-key-file", &key]);
         server.args(["--service-account-issuer=https://127.0.0.1", "--service-cluster-ip-range=10.0.0.0/24"]);
-        server.args(["--token-auth-file", &user.write("tokens", "token,admin,1,system:masters\n")]);
+        server.args([
+            "--allow-privileged",
+            "--token-auth-file",
+            &user.write("tokens", "token,admin,1,system:masters\n"),
+        ]);
         let start = |command, log| Process::start(command, user.path(log).as_ref()).unwrap();
         let (etcd, mut server, url) =
             (start(etcd, "etcd.log"), start(server, "api.log"), format!("https://127.0.0.1:{api}"));
@@ -63,7 +67,9 @@ impl Kubernetes {
 }
 
 fn new_key() -> String {
-    pem::encode(&pem::Pem::new("PRIVATE KEY", rcgen::KeyPair::generate().unwrap().serialize_der()))
+    let key = rcgen::KeyPair::generate().unwrap();
+    let public = rcgen::PublicKeyData::subject_public_key_info(&key);
+    pem::encode_many(&[pem::Pem::new("PRIVATE KEY", key.serialize_der()), pem::Pem::new("PUBLIC KEY", public)])
 }
 
 fn kubectl(user: &User, url: &str, arguments: &[&str]) -> Ran {

@@ -39,19 +39,26 @@ async fn logs(store: &impl Store, other: &impl Store) {
     for (position, fits) in [(1, false), (0, true), (0, false), (1, true), (u64::MAX, false)] {
         assert_eq!(store.handle(append(position)).await, if fits { DONE } else { Err(Fault::Conflict) });
     }
+    let mut stored = vec![block(0), block(1)];
     for position in 2..count {
-        let rivals = futures::join!(store.handle(append(position)), other.handle(append(position)));
+        let theirs = sealed(count + position, block(position).as_bytes().len());
+        let rival = Request::Append { log, position, block: theirs.clone() };
+        let rivals = futures::join!(store.handle(append(position)), other.handle(rival));
+        stored.push(if rivals.0 == DONE { block(position) } else { theirs });
         assert!(rivals == (DONE, Err(Fault::Conflict)) || rivals == (Err(Fault::Conflict), DONE), "{rivals:?}");
         let unrelated = Request::Append { log: between, position: position - 2, block: sealed(0, 9) };
         assert_eq!(store.handle(unrelated).await, DONE);
     }
     for from in [0, 17, 5, count - 1, count, count + 1] {
-        assert!(read(other, log, from).await == ((from..count).map(block).collect(), count), "from {from}");
+        assert!(
+            read(other, log, from).await == (stored.iter().skip(from as usize).cloned().collect(), count),
+            "from {from}"
+        );
     }
     for before in [0, 1, 20, 5] {
         assert_eq!(store.handle(Request::Trim { log, before }).await, DONE);
     }
-    assert!(read(other, log, 20).await == ((20..count).map(block).collect(), count));
+    assert!(read(other, log, 20).await == (stored[20..].into(), count));
     assert_eq!(read(other, log, 19).await, (Vec::new(), count));
     assert_eq!(other.handle(append(19)).await, Err(Fault::Conflict));
 

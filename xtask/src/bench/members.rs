@@ -94,10 +94,13 @@ pub fn lease() -> Result<Report> {
         let time: f64 = time.parse()?;
         report.row(name, time, &[format!("{time:.0} ns"), format!("{:.2}%", 100.0 * time / call)]);
     }
-    let [lapses, calls] = ["lease_lapses", "calls"].map(|it| metric(&hosts.workers[0].metrics, &format!("cloister_{it}_total")));
+    let [lapses, calls] =
+        ["lease_lapses", "calls"].map(|it| metric(&hosts.workers[0].metrics, &format!("cloister_{it}_total")));
     report.remark = format!(
         "The worker answered a call every {:.0} µs. Of {} calls, {} found the lease lapsed, and asked the witnesses.",
-        call / 1000.0, calls?, lapses?
+        call / 1000.0,
+        calls?,
+        lapses?
     );
     Ok(report)
 }

@@ -39,13 +39,18 @@ pub fn workers() -> Result<Report> {
         let mut rates = Vec::new();
         for count in 1..=3 {
             let (hosts, owner) = site.cluster(&format!("{consistency}{count}"), 3, count)?;
-            let (loaded, urls) = (Loaded::on(owner, KEYS, consistency)?, hosts.workers.iter().map(|it| it.url.as_str()));
+            let (loaded, urls) =
+                (Loaded::on(owner, KEYS, consistency)?, hosts.workers.iter().map(|it| it.url.as_str()));
             let urls = Vec::from_iter(urls);
             let rounds = (0..ROUNDS).map(|_| loaded.spread(&urls, &traces, CLIENTS, "", SECONDS));
             let rate = median(rounds.collect::<Result<Vec<_>>>()?);
             rates.push(rate);
             let cells = [format!("{rate:.0}"), format!("{:.2}", rate / rates[0])];
-            report.row(&format!("{count} on {} {consistency} bucket", if consistency == "strong" { "a" } else { "an" }), rate, &cells);
+            report.row(
+                &format!("{count} on {} {consistency} bucket", if consistency == "strong" { "a" } else { "an" }),
+                rate,
+                &cells,
+            );
         }
     }
     report.remark = format!("Medians of {ROUNDS} runs of {SECONDS} s.");
@@ -57,9 +62,11 @@ pub fn outage() -> Result<Report> {
     const STEPS: u32 = 16;
     let (mut site, traces) = (Site::start()?, Traces::new(KEYS, 50)?);
     let (hosts, owner) = site.cluster("outage", 3, 1)?;
-    let (loaded, mut report) = (Loaded::on(owner, KEYS, "strong")?, Report::new(&["", "Operations a second"], "a second"));
+    let (loaded, mut report) =
+        (Loaded::on(owner, KEYS, "strong")?, Report::new(&["", "Operations a second"], "a second"));
     let leader = site.servers.leader_of(&hosts.stream()).context("the stream has no leader")?;
-    let sample = || Ok::<_, anyhow::Error>((metric(&hosts.workers[0].metrics, "cloister_calls_total")?, Instant::now()));
+    let sample =
+        || Ok::<_, anyhow::Error>((metric(&hosts.workers[0].metrics, "cloister_calls_total")?, Instant::now()));
     std::thread::scope(|scope| {
         let load = scope.spawn(|| loaded.calls(&traces, STEP * STEPS + 2));
         std::thread::sleep(Duration::from_secs(1));

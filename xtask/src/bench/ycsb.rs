@@ -98,7 +98,11 @@ impl Loaded {
     /// The same on a cluster that is attested.
     pub fn on(cluster: Cluster, keys: u64, consistency: &str) -> Result<Self> {
         let function = repository("target/guests/wasm32-wasip2/release/ycsb.wasm");
-        cluster.deploy("ycsb", &function, &format!("buckets = ['default']\n[bucket.default]\nconsistency = '{consistency}'"))?;
+        cluster.deploy(
+            "ycsb",
+            &function,
+            &format!("buckets = ['default']\n[bucket.default]\nconsistency = '{consistency}'"),
+        )?;
         let mut rows = load(keys).peekable();
         while rows.peek().is_some() {
             let part = encode(&rows.by_ref().take(100_000).collect::<Vec<_>>());

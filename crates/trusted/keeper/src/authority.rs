@@ -42,7 +42,7 @@ impl PublicKeyData for ServerKey<'_> {
 impl Authority {
     /// A new P-256 key, which unlike Ed25519 every browser accepts.
     pub(crate) fn generate_key() -> Result<Vec<u8>, Halt> {
-        Ok(KeyPair::generate().map_err(failed)?.serialize_der())
+        Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(failed)?.serialize_der())
     }
 
     pub(crate) fn new(key: &[u8], cluster: ClusterId) -> Result<Self, Halt> {

@@ -11,7 +11,7 @@ use cloister_wire::api::{Cause, Problem};
 use cloister_wire::attestation::{Attestation, ReportData, Subject};
 use cloister_wire::host::{Halt, Launch};
 use cloister_wire::roster::{ClusterId, Genesis, Roster};
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
 use crate::app::queue_name;
@@ -46,7 +46,7 @@ impl Cluster {
     ) -> Result<Self, Halt> {
         let (id, marks) = (genesis.id(), Mac::new(&root.derive("cloister marks", &[])));
         let (cache, tuning) = (Cache::new(launch.cache), Tuning::new(launch.quota, launch.cache));
-        let server_key = KeyPair::generate().map_err(failed)?;
+        let server_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(failed)?;
         Ok(Self { tee, vault, genesis, id, root, own_key: None, voice, server_key, marks, cache, tuning })
     }
 

@@ -60,15 +60,18 @@ impl Gateway {
     /// They cover all that is durable by now, and so all that has passed the output gate.
     pub(super) fn add_marks<B>(&self, app: &str, response: &mut Response<B>) {
         let Some(app) = self.keeper.app(app) else { return };
-        let records = |app: &App| self.mark(app, History::Records, app.record.counter, app.positions.clone());
         let marks = match self.worker.release(&app) {
             Some(it) => [
-                it.mark.get_or_init(|| records(&it.app)).clone(),
+                it.mark.get_or_init(|| self.records_mark(&it.app)).clone(),
                 self.mark(&it.app, History::State, it.app.record.born, it.tenant.state.positions()),
             ],
-            None => [records(&app), None],
+            None => [self.records_mark(&app), None],
         };
         marks.into_iter().flatten().for_each(|mark| _ = response.headers_mut().append(header::MARK, mark));
+    }
+
+    pub(super) fn records_mark(&self, app: &App) -> Option<HeaderValue> {
+        self.mark(app, History::Records, app.record.counter, app.positions.clone())
     }
 
     fn mark(&self, app: &App, history: History, change: u64, positions: Vec<Position>) -> Option<HeaderValue> {

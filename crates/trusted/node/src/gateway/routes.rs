@@ -43,7 +43,8 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
             let upload = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
             let app = worker.change(caller, upload).await?;
             let mut response = json(&app.describe(Some(caller), keeper.era()))?;
-            connection.gateway.add_marks(app.name.as_str(), &mut response);
+            // Not the state's: a frozen app could not check the one that its owner holds, which must not be replaced.
+            response.headers_mut().extend(connection.gateway.records_mark(&app).map(|mark| (api::header::MARK, mark)));
             Ok(response)
         }
         (&Method::POST, ["lacking"]) => {

@@ -70,7 +70,7 @@ pub(crate) async fn take(
         store.data().console.close(None);
         None
     };
-    Running::new(berth, Box::pin(work), None, Box::new(drop)).run(function.spec.timeout_ms).await;
+    Running::new(berth, Box::pin(work), None, None, Box::new(drop)).run(function.spec.timeout_ms).await;
 
     let cause = match (state.await, meter.failure()) {
         (_, Some(Failure::Overloaded)) => return Err(CodeError::Busy(Failure::Overloaded.to_string())),
