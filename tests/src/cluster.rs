@@ -74,8 +74,9 @@ impl Sent {
 impl Fleet {
     /// Starts one on so many NATS servers, unless the test has to be skipped.
     pub fn start(nats: usize, shape: Shape, network: Network, flags: &[&str]) -> Option<Self> {
-        let (tools, _turn) = (tools()?, turn());
-        let servers = Servers::start(&tools, nats, true, network).unwrap();
+        // The S3 store idles for a quarter of a minute before it takes an object, which needs no turn.
+        let tools = tools()?;
+        let (servers, _turn) = (Servers::start(&tools, nats, true, network).unwrap(), turn());
         let cluster = Cluster::new(&tools, &servers, "test").unwrap().start(shape, flags).unwrap();
         Some(Self { owner: User::of(&cluster.workers[0].url), cluster, servers, tools, _turn })
     }
