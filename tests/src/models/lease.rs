@@ -35,9 +35,10 @@ struct Party {
 }
 
 impl Party {
-    fn pass(&mut self, (ms, rate): (i64, u32)) {
-        self.reading = self.reading.saturating_add_signed(ms);
+    fn pass(&mut self, (ms, rate): (i64, u32)) -> Option<()> {
+        self.reading = self.reading.checked_add_signed(ms)?;
         self.now = self.timer.tick(Duration::from_millis(self.reading), rate);
+        Some(())
     }
 }
 
@@ -76,7 +77,9 @@ impl Model for Leases {
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
         actions.extend(state.holder.since.is_none().then_some(Action::Deliver));
-        for holder in (0..HOLDER.len()).filter(|_| state.steps < STEPS) {
+        // A holder that has caught its clock once has lost the lease, whatever that does next.
+        let is_caught = state.asked.is_some_and(|asked| !state.holder.now.is_within(Duration::MAX, asked));
+        for holder in (0..if is_caught { 1 } else { HOLDER.len() }).filter(|_| state.steps < STEPS) {
             actions.extend((0..GRANTER.len()).map(|granter| Action::Pass(holder, granter)));
         }
     }
@@ -86,8 +89,8 @@ impl Model for Leases {
         match (action, state.asked, state.granter.since) {
             (Action::Pass(holder, granter), ..) => {
                 let (ms, rate) = HOLDER[holder];
-                next.holder.pass((ms, if self.0 == Some(LeaseFlaw::NoRateCheck) { 100 } else { rate }));
-                next.granter.pass(GRANTER[granter]);
+                next.holder.pass((ms, if self.0 == Some(LeaseFlaw::NoRateCheck) { 100 } else { rate }))?;
+                next.granter.pass(GRANTER[granter])?;
                 // Time before the request changes nothing.
                 next.steps += 1;
                 state.asked?;
