@@ -43,6 +43,14 @@ impl App {
         Self(TempDir::new().unwrap()).with_file("cloister.toml", text)
     }
 
+    /// Puts lines before its manifest, in place of its `access` if they have one.
+    pub fn with_top(self, lines: &str) -> Self {
+        let text = fs::read_to_string(self.0.path().join("cloister.toml")).unwrap();
+        let kept = text.lines().filter(|line| !(line.starts_with("access") && lines.contains("access")));
+        let text = Vec::from_iter([lines].into_iter().chain(kept)).join("\n");
+        self.with_file("cloister.toml", text)
+    }
+
     /// Adds a file.
     pub fn with_file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
         let path = self.0.path().join(name);

@@ -266,6 +266,27 @@ impl Hostile {
         self.script.lock().liar = None;
     }
 
+    /// Kills the node once its `nth` write from now has landed. What this gives calls that off, and tells if it is too late.
+    pub fn crash_at(&self, nth: usize) -> impl FnOnce() -> bool + use<> {
+        let (left, node) = (Arc::new(Mutex::new(nth)), self.running.as_ref().unwrap().ended.abort_handle());
+        let (counter, script) = (left.clone(), self.script.clone());
+        self.lie(move |request, honest| {
+            let is_write = matches!(request, Request::Append { .. } | Request::Delete { .. } | Request::Trim { .. })
+                || matches!(request, Request::Put { part: 0, .. });
+            let left = &mut *counter.lock();
+            *left = left.saturating_sub(is_write.into());
+            if *left > 0 { honest } else { (node.abort(), Err(Fault::Unavailable)).1 }
+        });
+        move || script.lock().liar.take_if(|_| *left.lock() > 0).is_none()
+    }
+
+    /// Starts the node again after that.
+    pub fn reboot(&mut self) {
+        let _ = RUNTIME.block_on(self.running.take().unwrap().ended);
+        self.repent();
+        self.start().unwrap();
+    }
+
     /// Tells one lie, at the `nth` chance that `attack` has. The counter shows the chances so far.
     pub fn strike(&self, attack: Attack, nth: usize, seed: u64) -> Arc<Mutex<usize>> {
         let requests = self.requests();

@@ -7,6 +7,7 @@
 mod app;
 pub mod cluster;
 pub mod hostile;
+mod load;
 pub mod models;
 pub mod network;
 mod server;
@@ -19,6 +20,10 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use app::App;
+use cloister_crypto::SigningKey;
+use cloister_wire::change::{Change, Filing, Petition};
+use cloister_wire::{Format, Signed};
+pub use load::under_load;
 pub use server::{Server, Up};
 use tokio::runtime::Runtime;
 pub use user::{Answer, Caller, Ran, User};
@@ -51,6 +56,12 @@ pub fn guest(name: &str) -> String {
     }
     let (name, target) = name.strip_suffix("-p1").map_or((name, "wasip2"), |name| (name, "wasip1"));
     built(repository(&format!("target/guests/wasm32-{target}/release/{name}.wasm")))
+}
+
+/// A change with one signature, as a node is sent it.
+pub fn filing(change: &Change, key: &SigningKey) -> Vec<u8> {
+    let petition = Petition { change: Signed::new(change, key), approvals: Vec::new() };
+    Filing { petition, enclosure: None }.encode()
 }
 
 /// Waits until `condition` holds.

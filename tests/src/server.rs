@@ -108,6 +108,12 @@ impl Up {
         command
     }
 
+    /// The bytes of all its blobs.
+    pub fn stored(&self) -> u64 {
+        let blobs = crate::files_in(&self.data.path().join("blobs"));
+        blobs.iter().filter_map(|blob| Some(blob.metadata().ok()?.len())).sum()
+    }
+
     /// Starts it again after it has ended. The owner attests the new address, and demands the same cluster.
     pub fn restart(&mut self) {
         self.restart_with(&[]);

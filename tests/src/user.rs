@@ -43,6 +43,10 @@ impl Ran {
     }
 }
 
+fn words(line: &str) -> Vec<String> {
+    line.split(' ').map(|word| word.replace('\t', " ")).collect()
+}
+
 impl Default for User {
     fn default() -> Self {
         Self(TempDir::new().unwrap())
@@ -96,6 +100,18 @@ impl User {
         self.pipe("", arguments).ok()
     }
 
+    /// The same for a line of arguments, in which a tab stands for a space within one. It drops the last line end.
+    #[track_caller]
+    pub fn does(&self, line: &str) -> String {
+        self.ok(&Vec::from_iter(words(line).iter().map(String::as_str))).trim_end().into()
+    }
+
+    /// Runs such a line, which must exit with `code`, and gives its stderr.
+    #[track_caller]
+    pub fn cannot(&self, code: i32, line: &str) -> String {
+        self.fails(code, &Vec::from_iter(words(line).iter().map(String::as_str)))
+    }
+
     /// Runs `cloister --json`, which must succeed.
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> serde_json::Value {
@@ -106,7 +122,7 @@ impl User {
     #[track_caller]
     pub fn fails(&self, code: i32, arguments: &[&str]) -> String {
         let ran = self.pipe("", arguments);
-        assert_eq!(ran.code, Some(code), "{}", ran.stderr);
+        assert_eq!(ran.code, Some(code), "{arguments:?}: {}", ran.stderr);
         ran.stderr
     }
 

@@ -90,7 +90,7 @@ impl World {
         let (node, mut state) = (vault.writer_id(), self.state());
         let peers =
             (state.flaw != Some(Flaw::NoFence)).then(|| Arc::new(Network(self.clone(), node)) as Arc<dyn Peers>);
-        let store = Store::new(vault.clone(), state.key.clone(), "the state", Cache::new(CACHE), TUNING, peers);
+        let store = Store::new(vault.clone(), state.key.clone().into(), "the state", Cache::new(CACHE), TUNING, peers);
         state.live.push((node, store.clone()));
         state.vaults.push(vault);
         Worker { store, node, link }
@@ -218,5 +218,6 @@ fn launch() -> Launch {
         compile_ms,
         compile_memory,
         part: None,
+        operator: None,
     }
 }

@@ -54,7 +54,7 @@ fn each_platform_is_attested_once_and_then_serves_calls_and_receipts() {
         let used = || (*stand_in.reports.lock(), stand_in.requests.lock().len());
         let (before, settings) =
             (used(), format!("egress = ['{}']\negress_roots = ['ca']\nmemory = '64MiB'", site.url()));
-        user.deploy(&App::new("app", "probe", &settings).with_file("ca", &site.ca));
+        user.deploy(&App::new("app", "probe", &settings).with_file("ca", &site.ca).with_top("disposable = true"));
         assert_eq!(user.ok(&["call", &format!("app/main/fetch?{}", site.url()), "-d", "out"]), "200 out");
         // On SGX these run without reservations, guard pages or copy-on-write.
         for (path, status) in [("leave?8", 200), ("allocate?40", 200), ("allocate?70", 500), ("recurse", 500)] {
@@ -66,6 +66,16 @@ fn each_platform_is_attested_once_and_then_serves_calls_and_receipts() {
         assert_eq!(used(), before, "a call cost evidence");
         host.stop();
     }
+}
+
+#[test]
+fn where_a_restart_would_lose_the_keys_a_deploy_takes_shares_or_a_disposable_app() {
+    let (stand_in, data, user) = (StandIn::new(Tdx), TempDir::new().unwrap(), User::default());
+    let ((host, _node), app) = (up(&stand_in, &data, &[]), App::new("app", "hello", ""));
+    attested(&user, &host.url, &stand_in.policy()).unwrap();
+    assert_has!(user.fails(2, &["deploy", app.dir()]), "`cloister recovery create app`");
+    user.does(&format!("recovery create app {} --threshold 1", user.does("recovery key")));
+    user.deploy(&app);
 }
 
 #[test]
@@ -158,7 +168,7 @@ fn a_receipt_outlives_its_collateral_and_can_be_checked_against_todays() {
         stand_in.set(|setup| setup.issued = now() - DAY);
         fs::remove_dir_all(data.path().join("collateral")).unwrap();
         attested(&user, &host.url, &policy).unwrap();
-        user.deploy(&App::new("app", "hello", ""));
+        user.deploy(&App::new("app", "hello", "").with_top("disposable = true"));
         let old = receipt(&user);
         assert_eq!((now() - policy.verify_receipt(&old, Expected::default()).unwrap().node.facts.at) / DAY, 3650);
 

@@ -40,7 +40,9 @@ fn the_image_boots_serves_calls_and_keeps_its_data_across_a_reboot() {
         // QEMU's network shows the guest this machine's loopback at that address.
         let origin = format!("https://10.0.2.2:{}", site.address.port());
         let settings = format!("egress = ['{origin}']\negress_roots = ['ca']");
-        is_first.then(|| user.deploy(&App::new("app", "probe", &settings).with_file("ca", &site.ca)));
+        is_first.then(|| {
+            user.deploy(&App::new("app", "probe", &settings).with_file("ca", &site.ca).with_top("disposable = true"))
+        });
         assert_eq!(
             user.ok(&["call", &format!("app/main/fetch?{origin}"), "-d", "out", "--receipt", "receipt"]),
             "200 out"
@@ -109,7 +111,7 @@ fn rent(disk: &str, then: impl FnOnce(&User, &Policy)) -> Result<(), cloister_cl
 #[ignore = "needs the image"]
 fn the_disk_boots_under_uefi_and_its_tpm_quotes_the_predicted_registers() {
     let serve = |user: &User, policy: &Policy| {
-        user.deploy(&App::new("app", "hello", ""));
+        user.deploy(&App::new("app", "hello", "").with_top("disposable = true"));
         assert_eq!(user.ok(&["call", "app/main"]), "Hello, world!\n");
         policy.verify_receipt(&receipt(user), Expected::default()).unwrap();
     };

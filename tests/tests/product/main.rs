@@ -2,6 +2,9 @@
 
 #![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod audit;
+mod boards;
+mod callers;
 mod chaos;
 mod cluster;
 mod cluster_failures;
@@ -17,6 +20,7 @@ mod languages;
 mod limits;
 mod models;
 mod operating;
+mod operator;
 mod p1_secrecy;
 mod p2_identity;
 mod p3_integrity;
@@ -31,12 +35,17 @@ mod photos;
 mod plugins;
 mod proxy;
 mod queued;
+mod recovery;
 mod repeats;
 mod reuse;
+mod rotation;
+mod sealed;
+mod secrets;
 mod simulation;
 mod snapshots;
 mod state;
 mod state_owner;
 mod stores;
 mod triggers;
+mod upgrades;
 mod workflows;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use cloister_client::project::Project;
 use cloister_client::{Cluster, body};
 use cloister_crypto::{Digest, SigningKey};
+use cloister_tests::filing;
 use cloister_tests::hostile::Hostile;
 use cloister_tests::network::{Site, Wiretap};
 use cloister_tests::{App, Caller, Up, User, assert_has, guest, program};
@@ -59,7 +60,8 @@ fn a_relay_of_genuine_evidence_gets_nothing_but_a_challenge() {
     assert_has!(owner.fails(3, &["call", "app/main/echo", "--data", "private"]), "another TLS connection");
     assert_eq!(owner.pipe("private", &["secret", "set", "app", "key"]).code, Some(3));
     User::default().fails(3, &["attest", &relay.url(), "--allow-sim"]);
-    assert_eq!(relay.requests().into_iter().map(|(path, _)| path).collect::<Vec<_>>(), [ATTEST; 3]);
+    let asked = std::collections::BTreeSet::from_iter(relay.requests().into_iter().map(|(path, _)| path));
+    assert_eq!(Vec::from_iter(asked), [ATTEST]);
 
     host.network.lead_to(host.address());
     assert_eq!(owner.ok(&["call", "app/main/echo", "--data", "private"]), "private");
@@ -161,7 +163,7 @@ fn a_change_counts_once_on_one_cluster_exactly_as_its_owner_signed_it() {
     let (key, code) = (up.owner.home().key().unwrap(), package.contents(&[]).concat());
     let sign = |counter, key: &SigningKey| {
         let (app, action) = (package.manifest().name.clone(), Action::Deploy(package.manifest().clone()));
-        Signed::new(&Change { cluster: saved(&up.owner).id, app, counter, time_ms: 0, action }, key).encode()
+        filing(&Change { cluster: saved(&up.owner).id, app, counter, time_ms: 0, action, motion: None }, key)
     };
     let submit = |user: &User, change: &[u8], code: &[u8]| {
         user.connect().post(CHANGES, [&(change.len() as u32).to_be_bytes(), change, code].concat())

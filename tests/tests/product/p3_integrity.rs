@@ -122,14 +122,19 @@ fn a_log_is_not_spliced_by_serving_it_one_block_at_a_time() {
     let mut fork = host.fork();
     let common = host.requests().len();
     host.start().and(fork.start()).unwrap();
+    let first_of_fork = || fork.requests().into_iter().skip(common).find(|it| matches!(it, Request::Append { .. }));
     for (side, line) in [(fork.address(), "theirs"), (host.address(), "ours"), (host.address(), "last")] {
         host.network.lead_to(side);
         owner.ok(&["call", "app/main/log", "--data", line]);
+        // Reading the log appends to the audit log, which must not come first.
+        cloister_tests::eventually("the fork has written its line", || first_of_fork().is_some());
         owner.ok(&["logs", "app"]);
     }
-    let (position, theirs) = fork.requests().into_iter().skip(common).find_map(appended).unwrap();
+    let Some(Request::Append { log: spliced, position, block: theirs }) = first_of_fork() else { unreachable!() };
     host.lie(move |request, mut honest| {
-        if let (Request::Read { from, .. }, Ok(Reply::Blocks { blocks, .. })) = (request, &mut honest) {
+        if let (Request::Read { log, from }, Ok(Reply::Blocks { blocks, .. })) = (request, &mut honest)
+            && *log == spliced
+        {
             *blocks = if *from == position { vec![theirs.clone()] } else { blocks.iter().take(1).cloned().collect() };
         }
         honest

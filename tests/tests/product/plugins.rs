@@ -7,7 +7,7 @@ use cloister_client::project::{Package, Project};
 use cloister_tests::hostile::{Attack, Hostile};
 use cloister_tests::{App, RUNTIME, Up, User, assert_has, eventually, files_in, noise};
 use cloister_wire::change::{Action, Change};
-use cloister_wire::{Format, Signed, unix_millis};
+use cloister_wire::unix_millis;
 
 /// A command that exits with 0 if its large library gives `number` back.
 fn with_library(name: &str, number: u32, settings: &str) -> App {
@@ -65,7 +65,7 @@ fn owners_share_a_plugin_only_if_both_declare_it_public() {
 #[test]
 fn a_plugin_goes_with_the_last_version_that_names_it() {
     let mut up = Up::start(&[]);
-    let (empty, bob) = (files_in(&up.data.path().join("blobs")), User::of(&up.server.url));
+    let bob = User::of(&up.server.url);
     up.owner.deploy(&with_library("a", 1, "public_plugins = ['code']"));
     up.owner.deploy(&with_library("b", 2, "public_plugins = ['code']"));
     bob.deploy(&with_library("c", 3, "public_plugins = ['code']"));
@@ -78,7 +78,7 @@ fn a_plugin_goes_with_the_last_version_that_names_it() {
     up.owner.ok(&["call", "b/main"]);
     assert_eq!(up.server.metric("cloister_compilations_total"), 0);
     up.owner.ok(&["delete", "b"]);
-    assert_eq!(files_in(&up.data.path().join("blobs")), empty);
+    assert!(up.stored() < 20_000, "{} bytes", up.stored());
     eventually("memory was freed", || up.server.metric("cloister_loaded_bytes") == 0);
 }
 
@@ -89,8 +89,9 @@ fn a_plugin_that_is_altered_withheld_or_not_pinned_is_refused() {
     let (package, caller) = (package(&with_library("app", 1, "")), up.owner.connect());
     let send = |manifest, contents: Vec<u8>| {
         let (cluster, app) = (caller.0.cluster().id, package.manifest().name.clone());
-        let change = Change { cluster, app, counter: 1, time_ms: unix_millis(), action: Action::Deploy(manifest) };
-        let signed = Signed::new(&change, &up.owner.home().key().unwrap()).encode();
+        let change =
+            Change { cluster, app, counter: 1, time_ms: unix_millis(), action: Action::Deploy(manifest), motion: None };
+        let signed = cloister_tests::filing(&change, &up.owner.home().key().unwrap());
         let upload = [&(signed.len() as u32).to_be_bytes()[..], &signed, &contents].concat();
         RUNTIME.block_on(caller.send(http::Request::post("/.cloister/v1/changes"), body::full(upload)))
     };

@@ -3,20 +3,25 @@
 #![forbid(unsafe_code)]
 
 mod commands;
+mod context;
 mod local;
 mod output;
 mod relay;
 mod toolchain;
 mod watch;
+mod words;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use cloister_client::{Client, Connection, Error, Home, Result};
+use cloister_client::{Error, Result};
+use cloister_wire::Label;
+use cloister_wire::rules::Right;
 use commands::{
-    apps, attest, build, call, deploy, dev, doctor, evidence, inbox, kv, logs, measure, new, proxy, queue, receipt,
-    run, secret, status, up,
+    apps, attest, audit, build, call, caller, deploy, dev, doctor, evidence, inbox, inspect, key, kv, logs, measure,
+    new, operator, proposal, proxy, queue, receipt, recovery, rules, run, secret, status, up, upgrade, usage,
 };
+use context::Context;
 use output::Output;
 
 /// Confidential serverless computing.
@@ -51,8 +56,32 @@ enum Command {
     Attest(attest::Arguments),
     /// Show a cluster's nodes, their measurements and their lag
     Status,
-    /// Deploy an app, or one WebAssembly file
-    Deploy(deploy::Arguments),
+    #[command(flatten)]
+    Change(Change),
+    /// Write a change to a file, for the app's board, and show what it would do
+    Propose {
+        /// The file
+        #[arg(long, global = true, value_name = "FILE", default_value = "proposal.cloister")]
+        file: std::path::PathBuf,
+        #[command(subcommand)]
+        change: Proposed,
+    },
+    /// Show a proposal and sign it, with no network
+    Approve(proposal::Approve),
+    /// Carry out a proposal that has its approvals
+    Submit(proposal::Submit),
+    /// Say what an app can do with your data, and who could change that
+    Inspect(inspect::Arguments),
+    /// Fetch an app's audit log, check it, and show it
+    Audit(audit::Arguments),
+    /// Fetch and show signed statements of what apps have used
+    Usage(usage::Arguments),
+    /// Lock or replace your key
+    #[command(subcommand)]
+    Key(key::Command),
+    /// For an operator: owners, quotas, upgrades and the CA
+    #[command(subcommand)]
+    Operator(operator::Command),
     /// Call a function or a workflow, and write its answer to stdout
     Call(call::Arguments),
     /// Write the answer of a queued call to stdout
@@ -74,29 +103,65 @@ enum Command {
     SignRelease(measure::ReleaseArguments),
     /// Print your public key
     Whoami,
-    /// Manage an app's secrets
-    #[command(subcommand)]
-    Secret(secret::Command),
     /// Read and write an app's buckets
-    #[command(subcommand)]
-    Kv(kv::Command),
+    Kv(kv::Arguments),
     /// Forget what you have seen of an app, after its node was refused for having lost it
     AcceptLoss(kv::Loss),
     /// List your apps
     Apps,
     /// Print what an app's functions wrote
     Logs(logs::Arguments),
-    /// Return an app to the version before its current one
-    Rollback(apps::App),
-    /// Remove an app's code, secrets, state and logs
-    Delete(apps::App),
-    /// Let a frozen app go on after its cluster has lost its witnesses, from whatever its host has kept
-    NewEra(apps::App),
     /// Print a script that completes commands in a shell
     Completions {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+/// The commands that a board can be asked to approve.
+#[derive(Subcommand)]
+enum Change {
+    /// Deploy an app, or one WebAssembly file
+    Deploy(deploy::Arguments),
+    /// Return an app to the version before its current one
+    Rollback(apps::App),
+    /// Remove an app's code, secrets, state and logs
+    Delete(apps::App),
+    /// Manage an app's secrets
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Manage the callers of an app with `access = "keys"`
+    #[command(subcommand)]
+    Caller(caller::Command),
+    /// Have an app's changes need the signatures of a board
+    Board(rules::BoardArguments),
+    /// Give another key some of your rights on an app, or take them back
+    Delegate(rules::DelegateArguments),
+    /// Put another key in the place of an app's owner's
+    Owner(rules::OwnerArguments),
+    /// Replace an app's key, and seal its state and code anew, while it serves
+    RotateKey(apps::App),
+    /// Move an app to another cluster, or approve such moves
+    Upgrade(upgrade::Arguments),
+    /// Make and hand over the shares that bring an app back when all nodes are lost
+    #[command(subcommand)]
+    Recovery(recovery::Command),
+    /// Bring an app back on this cluster, from a lost one's data and enough shares
+    Recover(recovery::Recover),
+    /// Let a frozen app go on after its cluster has lost its witnesses, from whatever its host has kept
+    NewEra(apps::App),
+}
+
+#[derive(Subcommand)]
+enum Proposed {
+    #[command(flatten)]
+    Change(Change),
+    /// Let you read the app's state, in one `kv` command
+    Export { app: Label },
+    /// Let you write or erase it, likewise
+    Import { app: Label },
+    /// Let you read its log, in one `logs` command
+    Logs { app: Label },
 }
 
 #[derive(Subcommand)]
@@ -105,33 +170,58 @@ enum Verify {
     Receipt(receipt::Arguments),
     /// Check evidence from SEV-SNP, TDX, SGX or Nitro
     Evidence(evidence::Arguments),
+    /// Check an audit log, and show it
+    Audit(audit::Verify),
+    /// Check usage statements, also against receipts
+    Usage(usage::Verify),
 }
 
-/// What the flags that every command shares have chosen.
-struct Context {
-    cluster: Option<String>,
-    output: Output,
-}
-
-impl Context {
-    fn client(&self) -> Result<Client> {
-        Client::new(Home::locate()?, self.cluster.as_deref())
+async fn change(context: &Context, command: Change) -> Result<()> {
+    match command {
+        Change::Deploy(arguments) => deploy::deploy(context, arguments).await,
+        Change::Rollback(app) => apps::rollback(context, app).await,
+        Change::Delete(app) => apps::delete(context, app).await,
+        Change::Secret(command) => secret::secret(context, command).await,
+        Change::Caller(command) => caller::caller(context, command).await,
+        Change::Board(arguments) => rules::board(context, arguments).await,
+        Change::Delegate(arguments) => rules::delegate(context, arguments).await,
+        Change::Owner(arguments) => rules::owner(context, arguments).await,
+        Change::RotateKey(app) => apps::rotate_key(context, app).await,
+        Change::Upgrade(arguments) => upgrade::upgrade(context, arguments).await,
+        Change::Recovery(command) => recovery::recovery(context, command).await,
+        Change::Recover(arguments) => recovery::recover(context, arguments).await,
+        Change::NewEra(app) => apps::new_era(context, app).await,
     }
+}
 
-    async fn connect(&self) -> Result<Connection> {
-        self.client()?.connect().await
+async fn propose(context: &Context, proposed: Proposed) -> Result<()> {
+    match proposed {
+        Proposed::Change(command) => change(context, command).await,
+        Proposed::Export { app } => proposal::permit(context, &app, Right::Export).await,
+        Proposed::Import { app } => proposal::permit(context, &app, Right::Import).await,
+        Proposed::Logs { app } => proposal::permit(context, &app, Right::Logs).await,
     }
 }
 
 async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<ExitCode> {
-    let context = &Context { cluster, output: Output { json } };
+    let context = &Context::new(cluster.clone(), Output { json }, None);
     match command {
         Command::New(arguments) => new::new(context, arguments),
         Command::Build(arguments) => build::build(context, arguments).await,
         Command::Dev(arguments) => dev::dev(arguments).await,
         Command::Up(arguments) => up::up(*arguments).await,
         Command::Attest(arguments) => attest::attest(context, arguments).await,
-        Command::Deploy(arguments) => deploy::deploy(context, arguments).await,
+        Command::Change(command) => change(context, command).await,
+        Command::Propose { file, change } => propose(&Context::new(cluster, Output { json }, Some(file)), change).await,
+        Command::Approve(arguments) => proposal::approve(context, arguments),
+        Command::Submit(arguments) => proposal::submit(context, arguments).await,
+        Command::Inspect(arguments) => inspect::inspect(context, arguments).await,
+        Command::Audit(arguments) => audit::audit(context, arguments).await,
+        Command::Usage(arguments) => usage::usage(context, arguments).await,
+        Command::Key(command) => key::key(context, command).await,
+        Command::Operator(command) => operator::operator(context, command).await,
+        Command::Verify(Verify::Audit(arguments)) => audit::verify(context, arguments),
+        Command::Verify(Verify::Usage(arguments)) => usage::verify(context, arguments),
         Command::Call(arguments) => call::call(context, arguments).await,
         Command::Result(arguments) => queue::result(context, arguments).await,
         Command::Calls(arguments) => queue::list(context, arguments).await,
@@ -143,19 +233,12 @@ async fn dispatch(Arguments { command, cluster, json }: Arguments) -> Result<Exi
         Command::Doctor => doctor::doctor(context),
         Command::Measure(arguments) => measure::measure(context, arguments),
         Command::SignRelease(arguments) => measure::sign_release(context, arguments),
-        Command::Whoami => {
-            let key = Home::locate()?.key()?.public();
-            context.output.report(&serde_json::json!({ "key": key }), key)
-        }
-        Command::Secret(command) => secret::secret(context, command).await,
+        Command::Whoami => key::whoami(context),
         Command::Kv(command) => kv::kv(context, command).await,
         Command::AcceptLoss(loss) => kv::accept_loss(context, loss),
         Command::Status => status::status(context).await,
-        Command::NewEra(app) => apps::new_era(context, app).await,
         Command::Apps => apps::list(context).await,
         Command::Logs(arguments) => logs::logs(context, arguments).await,
-        Command::Rollback(app) => apps::rollback(context, app).await,
-        Command::Delete(app) => apps::delete(context, app).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "cloister", &mut script);

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cloister_client::{Client, Connection, Error, Kind, Result};
+use cloister_client::{Callee, Client, Connection, Error, Kind, Result};
 use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::{AppId, Label, limits};
 use http::header::{HOST, ORIGIN};
@@ -48,7 +48,7 @@ pub async fn serve(listener: TcpListener, client: Arc<Client>) -> Infallible {
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let relay = Mutex::new(Relay { client: client.clone(), upstream: None, apps: HashMap::new() });
+        let relay = Mutex::new(Relay { client: client.clone(), apps: HashMap::new() });
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| async {
                 Ok::<_, Infallible>(match relay.lock().await.forward(request).await {
@@ -66,8 +66,7 @@ pub async fn serve(listener: TcpListener, client: Arc<Client>) -> Infallible {
 /// Each local connection has its own to the cluster, so a slow one holds up no other.
 struct Relay {
     client: Arc<Client>,
-    upstream: Option<Connection>,
-    apps: HashMap<Label, AppId>,
+    apps: HashMap<Label, Callee>,
 }
 
 impl Relay {
@@ -81,21 +80,14 @@ impl Relay {
         *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
         *request.version_mut() = http::Version::HTTP_2;
 
-        let exchange = async {
-            let upstream = match self.upstream.take().filter(Connection::is_usable) {
-                Some(open) => self.upstream.insert(open),
-                None => self.upstream.insert(self.client.connect().await?),
-            };
-            let id = match self.apps.get(&app) {
-                Some(id) => *id,
-                None => *self.apps.entry(app.clone()).or_insert(upstream.identify(&app, None).await?),
-            };
-            if request.headers().contains_key(FROM_A_BROWSER) && id != AppId::new(&upstream.user(), &app) {
-                return Err(Cause::Forbidden.because("the proxy shows a browser only your own apps").into());
-            }
-            upstream.call(id, request).await
+        let is_browser = request.headers().contains_key(FROM_A_BROWSER);
+        let allow = |upstream: &Connection, id| match is_browser && id != AppId::new(&upstream.user(), &app) {
+            true => Err(Cause::Forbidden.because("the proxy shows a browser only your own apps").into()),
+            false => Ok(()),
         };
-        exchange.await.map_err(|error| {
+        let callee =
+            self.apps.entry(app.clone()).or_insert_with(|| Callee { app: app.clone(), owner: None, open: None });
+        self.client.call(callee, request, allow).await.map_err(|error: Error| {
             if error.kind == Kind::Trust {
                 note(format!("error: {error}"));
             }

@@ -29,6 +29,9 @@ pub struct Cluster {
     /// Its CA certificate, in DER.
     #[serde(with = "hex")]
     pub ca: Vec<u8>,
+    /// The one that is to replace it, or nothing.
+    #[serde(default, with = "hex", skip_serializing_if = "Vec::is_empty")]
+    pub next_ca: Vec<u8>,
     /// When it passed, by the client's clock, in milliseconds since 1970.
     pub attested_ms: u64,
 }
@@ -58,7 +61,18 @@ pub async fn attest(url: &Origin, policy: &Policy) -> Result<(Cluster, Appraised
     let late = |_| Error::failed(format!("{url} gave no evidence in time"));
     let answer = tokio::time::timeout(EVIDENCE_TIME, exchange).await.map_err(late)??;
     let attestation = Attestation::decode(&answer).map_err(Refusal::from)?;
-    let Session { node, ca, .. } = policy.appraise_session(&attestation, nonce, binding, unix_millis() / 1000)?;
+    let Session { node, ca, next_ca, .. } =
+        policy.appraise_session(&attestation, nonce, binding, unix_millis() / 1000)?;
     let policy = Policy { cluster: Some(node.cluster), ..policy.clone() };
-    Ok((Cluster { url: url.clone(), id: node.cluster, policy, ca: ca.into(), attested_ms: unix_millis() }, node))
+    Ok((
+        Cluster {
+            url: url.clone(),
+            id: node.cluster,
+            policy,
+            ca: ca.into(),
+            next_ca: next_ca.unwrap_or_default().into(),
+            attested_ms: unix_millis(),
+        },
+        node,
+    ))
 }

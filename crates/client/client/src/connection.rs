@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use cloister_crypto::{PublicKey, SigningKey};
+use cloister_crypto::{OpeningKey, PublicKey, SigningKey};
 use cloister_link::{net, tls};
 use cloister_wire::api::{self, AppInfo, header};
 use cloister_wire::attestation::{Binding, Introduction};
@@ -32,7 +32,7 @@ const JSON_BYTES: u64 = 256 * limits::MIB;
 pub struct Client {
     pub(crate) home: Home,
     pub(crate) key: Arc<SigningKey>,
-    name: String,
+    pub(crate) name: String,
     pub(crate) cluster: Mutex<Cluster>,
 }
 
@@ -41,6 +41,22 @@ impl Client {
     pub fn new(home: Home, name: Option<&str>) -> Result<Self> {
         let (name, cluster) = home.cluster(name)?;
         Ok(Self { key: Arc::new(home.key()?), home, name, cluster: Mutex::new(cluster) })
+    }
+
+    /// What opens results and shares that are sealed to them.
+    pub fn opening_key(&self) -> OpeningKey {
+        self.key.opening_key()
+    }
+
+    /// Their cluster, as it was last attested.
+    pub fn saved(&self) -> Cluster {
+        self.cluster.lock().clone()
+    }
+
+    /// The same user, on another saved cluster.
+    pub fn on(&self, name: &str) -> Result<Self> {
+        let (name, cluster) = self.home.cluster(Some(name))?;
+        Ok(Self { key: self.key.clone(), home: self.home.clone(), name, cluster: Mutex::new(cluster) })
     }
 
     /// Connects to a holder of the pinned CA's key. When the pin has expired or fails, attests again.
@@ -58,7 +74,7 @@ impl Client {
         self.connect_pinned(cluster).await
     }
 
-    async fn connect_pinned(&self, cluster: Cluster) -> Result<Connection> {
+    pub(crate) async fn connect_pinned(&self, cluster: Cluster) -> Result<Connection> {
         let (sender, binding) = open(&cluster.url, tls::client_pinned(&cluster.ca)).await?;
         let introduction = Signed::new(&Introduction { cluster: cluster.id, binding }, &self.key);
         let caller = HeaderValue::try_from(BASE64_STANDARD.encode(introduction.encode())).map_err(Error::failed)?;
@@ -116,7 +132,7 @@ impl Connection {
     }
 
     /// Asks one of the platform's routes, for an answer of at most `limit` bytes.
-    pub(crate) async fn ask(&self, method: Method, route: &str, body: Body, limit: u64) -> Result<Bytes> {
+    pub async fn ask(&self, method: Method, route: &str, body: Body, limit: u64) -> Result<Bytes> {
         let request = Request::builder().method(method).uri(format!("{}{route}", api::PREFIX));
         let response = self.send(request.body(body).map_err(Error::usage)?).await?;
         collect(check_answer(response).await?, limit).await
@@ -128,7 +144,8 @@ impl Connection {
         parse(&collect(check_answer(self.send_about(Some(app.clone()), request).await?).await?, JSON_BYTES).await?)
     }
 
-    pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+    /// The same for a GET whose answer is JSON.
+    pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
         parse(&self.ask(Method::GET, route, body::empty(), JSON_BYTES).await?)
     }
 }

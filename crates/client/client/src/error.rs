@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use cloister_verify::Refusal;
-use cloister_wire::api::{Cause, Problem};
+use cloister_wire::api::{Cause, Moved, Problem};
 
 /// The result of anything that a client does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,11 +32,13 @@ pub struct Error {
     pub help: Option<String>,
     /// The node's reason, if the node refused.
     pub cause: Option<Cause>,
+    /// Where the app has gone, if that is the reason.
+    pub moved: Option<Box<Moved>>,
 }
 
 impl Error {
     fn new(kind: Kind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), help: None, cause: None }
+        Self { kind, message: message.to_string(), help: None, cause: None, moved: None }
     }
 
     /// The function or the request failed.
@@ -86,13 +88,13 @@ impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         let error = match problem.cause {
             Cause::Invalid => Self::usage(&problem),
-            Cause::Tampered => Self::trust(&problem),
+            Cause::Tampered | Cause::Untrusted | Cause::WrongVersion => Self::trust(&problem),
             Cause::RolledBack => {
                 Self::trust(&problem).help("to go on with what the node has, run `cloister accept-loss APP`")
             }
             Cause::WrongApp => Self::trust(&problem).help("if you trust that owner, name them with --owner"),
             _ => Self::failed(format!("{problem} ({} {})", problem.status, problem.title)),
         };
-        Self { cause: Some(problem.cause), ..error }
+        Self { cause: Some(problem.cause), moved: problem.moved, ..error }
     }
 }

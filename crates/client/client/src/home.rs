@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use cloister_crypto::{SecretKey, SigningKey};
 use cloister_wire::queue::Inbox;
 use cloister_wire::roster::ClusterId;
 use cloister_wire::{AppId, Label};
@@ -23,11 +22,6 @@ struct Stored<T> {
     format: u32,
     #[serde(flatten)]
     value: T,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Key {
-    seed: SecretKey,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -56,18 +50,6 @@ impl Home {
     /// The folder at `path`.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
-    }
-
-    /// The user's key, made on first use.
-    pub fn key(&self) -> Result<SigningKey> {
-        let path = self.0.join("key.json");
-        if let Some(Key { seed }) = read(&path)? {
-            return Ok(SigningKey::from_seed(&seed));
-        }
-        let _lock = self.lock()?;
-        let key = read(&path)?.unwrap_or_else(|| Key { seed: SecretKey::generate() });
-        write(&path, &key)?;
-        Ok(SigningKey::from_seed(&key.seed))
     }
 
     /// The saved cluster of that name, or else the current one, with its name.

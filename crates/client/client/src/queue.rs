@@ -4,14 +4,15 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 use cloister_crypto::{Digest, Name, PublicKey, Sealed, random};
-use cloister_wire::api::{AppInfo, Cause};
+use cloister_wire::api::{self, AppInfo, Cause};
 use cloister_wire::queue::{Answer, CallInfo, Head, Inbox, Order, RunId, Submission};
 use cloister_wire::receipt::Salt;
 use cloister_wire::{AppId, Format, Label, Signed, limits, unix_millis};
-use http::{Method, Request};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Method, Request};
 
-use crate::connection::parse;
-use crate::{Client, Connection, Error, Result, Target, body};
+use crate::connection::{collect, parse};
+use crate::{Client, Connection, Error, Result, Target, body, check_answer};
 
 /// `APP.ID`: all that is needed to ask for a queued call.
 #[derive(Clone, Debug)]
@@ -47,6 +48,8 @@ pub struct SealedCall {
     pub queue: Name,
     /// The request.
     pub submission: Sealed,
+    /// Its token, which a node wants to see before it reads the rest.
+    authorization: Option<HeaderValue>,
 }
 
 impl Client {
@@ -78,6 +81,7 @@ impl Client {
             ticket: Ticket { app: app.clone(), id: RunId::of(self.key.public(), &order) },
             queue: inbox.queue,
             submission,
+            authorization: request.headers.get(AUTHORIZATION).cloned(),
         })
     }
 }
@@ -99,9 +103,13 @@ impl Connection {
 
     /// Hands a request to the node, and returns once that has recorded it.
     pub async fn submit(&self, call: &SealedCall) -> Result<CallInfo> {
-        let (route, body) =
-            (format!("apps/{}/calls", call.ticket.app), body::full(call.submission.as_bytes().to_vec()));
-        parse(&self.ask(Method::POST, &route, body, limits::MIB).await?)
+        let mut request = Request::post(format!("{}apps/{}/calls", api::PREFIX, call.ticket.app));
+        request
+            .headers_mut()
+            .into_iter()
+            .for_each(|all| all.extend(call.authorization.clone().map(|it| (AUTHORIZATION, it))));
+        let request = request.body(body::full(call.submission.as_bytes().to_vec())).map_err(Error::usage)?;
+        parse(&collect(check_answer(self.send(request).await?).await?, limits::MIB).await?)
     }
 
     /// A page of the user's calls, or of all if the app is theirs. It is empty only at the end.

@@ -6,15 +6,19 @@
 mod digest;
 mod hpke;
 mod id;
+pub mod jws;
 mod mac;
 pub mod merkle;
+mod ring;
 mod seal;
+pub mod shares;
 mod sign;
 
 pub use digest::{Digest, Hasher, sha384};
 pub use hpke::{OpeningKey, Recipient};
 pub use id::{BadHex, support};
 pub use mac::Mac;
+pub use ring::Ring;
 pub use seal::{Name, Purpose, Sealed, SecretKey, Unauthentic, Writer, WriterId};
 pub use sign::{BadSignature, PublicKey, Signature, SigningKey};
 

@@ -48,6 +48,10 @@ pub enum Purpose {
     Envelope = 7,
     /// The input, a step's answer or the result of a queued call.
     Parcel = 8,
+    /// What brings an app back, under its recovery key.
+    Capsule = 9,
+    /// A key, under another.
+    Key = 10,
 }
 
 /// The value was not sealed under this key, for this purpose and place.
@@ -77,7 +81,10 @@ impl SecretKey {
 
     /// An independent key for the use that `label` and `context` name (HKDF-SHA-256).
     pub fn derive(&self, label: &str, context: &[&[u8]]) -> SecretKey {
-        let info = Digest::labelled(label, context);
+        self.expand(Digest::labelled(label, context))
+    }
+
+    pub(crate) fn expand(&self, info: Digest) -> SecretKey {
         let mut key = Self([0; 32]);
         hkdf::Prk::new_less_safe(hkdf::HKDF_SHA256, &self.0)
             .expand(&[&info.0], hkdf::HKDF_SHA256)

@@ -6,11 +6,12 @@ use cloister_wire::attestation::Binding;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ResolvesServerCert;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoClientAuth, ResolvesServerCert};
 use rustls::version::TLS13;
 use rustls::{
-    ClientConfig, ConfigBuilder, ConnectionCommon, DigitallySignedStruct, Error, PeerIncompatible, RootCertStore,
-    ServerConfig, SignatureScheme, WantsVerifier,
+    ClientConfig, ConfigBuilder, ConnectionCommon, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible,
+    RootCertStore, ServerConfig, SignatureScheme, WantsVerifier,
 };
 
 /// The ALPN name of HTTP/2.
@@ -34,8 +35,20 @@ pub fn binding<Side>(connection: &ConnectionCommon<Side>) -> Result<Binding, Err
 
 /// A node's settings.
 pub fn server(certificates: Arc<dyn ResolvesServerCert>) -> Result<ServerConfig, Error> {
+    server_with(Arc::new(NoClientAuth), certificates)
+}
+
+/// The same, which also asks for a client certificate. Any passes whose key signs: an app judges it later.
+pub fn server_asking(certificates: Arc<dyn ResolvesServerCert>) -> Result<ServerConfig, Error> {
+    server_with(Arc::new(AwaitsEvidence(provider())), certificates)
+}
+
+fn server_with(
+    clients: Arc<dyn ClientCertVerifier>,
+    certificates: Arc<dyn ResolvesServerCert>,
+) -> Result<ServerConfig, Error> {
     let builder = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13])?;
-    let mut config = builder.with_no_client_auth().with_cert_resolver(certificates);
+    let mut config = builder.with_client_cert_verifier(clients).with_cert_resolver(certificates);
     config.alpn_protocols = vec![H2.into(), b"http/1.1".into()];
     Ok(config)
 }
@@ -69,6 +82,33 @@ fn offering_h2(mut config: ClientConfig) -> ClientConfig {
 #[derive(Debug)]
 struct AwaitsEvidence(Arc<CryptoProvider>);
 
+/// What both ends check of the other: that it holds the key of its certificate.
+macro_rules! possession {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.0.signature_verification_algorithms.supported_schemes()
+        }
+    };
+}
+
 impl ServerCertVerifier for AwaitsEvidence {
     fn verify_server_cert(
         &self,
@@ -81,25 +121,26 @@ impl ServerCertVerifier for AwaitsEvidence {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
+    possession!();
+}
+
+impl ClientCertVerifier for AwaitsEvidence {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
         &self,
-        _: &[u8],
         _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Err(PeerIncompatible::Tls12NotOffered.into())
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.signature_verification_algorithms.supported_schemes()
-    }
+    possession!();
 }

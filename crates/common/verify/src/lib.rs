@@ -14,6 +14,7 @@ mod peer;
 mod platforms;
 mod policy;
 mod receipt;
+mod records;
 mod refusal;
 mod roots;
 #[cfg(test)]
@@ -26,5 +27,6 @@ pub use peer::with_floor;
 pub use platforms::{AwsLc, Claimed, Source, claimed, issued_at, source};
 pub use policy::Policy;
 pub use receipt::{Expected, VerifiedReceipt};
+pub use records::VerifiedLog;
 pub use refusal::Refusal;
 pub use roots::Roots;

@@ -34,6 +34,8 @@ pub struct Session {
     pub node: Appraised,
     /// Its cluster's CA certificate, in DER.
     pub ca: Bytes,
+    /// The one that is to replace it.
+    pub next_ca: Option<Bytes>,
 }
 
 impl Policy {
@@ -46,7 +48,8 @@ impl Policy {
         now: u64,
     ) -> Result<Session, Refusal> {
         let at = issued_at(&answer.evidence)?.clamp(now, now.saturating_add(CLOCK_SKEW));
-        let (node, Subject::Session { nonce: answered, binding: bound, ca }) = self.appraise(answer, at)? else {
+        let (node, Subject::Session { nonce: answered, binding: bound, ca, next_ca }) = self.appraise(answer, at)?
+        else {
             return Err(Refusal::Inconsistent("the evidence is not about a connection"));
         };
         ensure(answered == nonce, "the evidence answers another challenge, so it may be replayed")?;
@@ -54,7 +57,7 @@ impl Policy {
             bound == binding,
             "the evidence is for another TLS connection: something sits between you and the node",
         )?;
-        Ok(Session { node, ca })
+        Ok(Session { node, ca, next_ca })
     }
 
     pub(crate) fn appraise(&self, attestation: &Attestation, at: u64) -> Result<(Appraised, Subject), Refusal> {

@@ -30,7 +30,7 @@ fn genesis() -> Genesis {
 }
 
 fn session() -> Subject {
-    Subject::Session { nonce: NONCE, binding: BINDING, ca: Bytes::from_static(b"ca") }
+    Subject::Session { nonce: NONCE, binding: BINDING, ca: Bytes::from_static(b"ca"), next_ca: None }
 }
 
 fn attest(genesis: Genesis, subject: Subject, cluster: &SigningKey, platform: &SigningKey) -> Attestation {

@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use cloister_crypto::PublicKey;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::{Access, Version};
-use crate::queue::Inbox;
-use crate::roster::{Measurement, Platform, Role};
-use crate::witness::Era;
-use crate::{AppId, Label, Origin};
+pub use crate::description::*;
+use crate::roster::ClusterId;
+use crate::{Label, Origin};
 
 /// Where the platform's routes are.
 pub const PREFIX: &str = "/.cloister/v1/";
@@ -18,7 +15,7 @@ pub const PREFIX: &str = "/.cloister/v1/";
 /// The longest that a node holds a request that waits for a receipt, or for lines of a log.
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 
-/// The platform's headers. A function neither sees nor sets a header that starts with `cloister-`.
+/// The platform's headers. A function sets none that starts with `cloister-`, and sees only [`header::IDENTITY`].
 pub mod header {
     use http::HeaderName;
 
@@ -41,6 +38,20 @@ pub mod header {
     /// In an answer, with any value: the body is the platform's error, and not the function's.
     pub const PROBLEM: HeaderName = HeaderName::from_static("cloister-problem");
 
+    /// In a request: the version that the app must have.
+    pub const VERSION: HeaderName = HeaderName::from_static("cloister-version");
+
+    /// To a function: the name under which its caller was admitted.
+    pub const WHO: HeaderName = HeaderName::from_static("cloister-who");
+    /// To a function: which of that caller's subjects it is, percent-encoded.
+    pub const SUBJECT: HeaderName = HeaderName::from_static("cloister-subject");
+    /// To a function: the claims of its caller's JWT, as the token encodes them.
+    pub const CLAIMS: HeaderName = HeaderName::from_static("cloister-claims");
+    /// Those three.
+    pub const IDENTITY: [HeaderName; 3] = [WHO, SUBJECT, CLAIMS];
+
+    /// Between workers, in a caller's request that is passed on: each certificate of its handshake, in base64.
+    pub const CERTIFICATE: HeaderName = HeaderName::from_static("cloister-certificate");
     /// Between nodes, with any value: the request is the node's own, and no caller's.
     pub const OWN: HeaderName = HeaderName::from_static("cloister-own");
     /// Between workers, in a caller's request that is passed on: the binding of the caller's connection.
@@ -69,80 +80,6 @@ pub mod shared_header {
 
 /// What follows a function's name in the host by which another function of its app calls it.
 pub const SIBLINGS: &str = ".cloister.internal";
-
-/// What anyone may learn of an app.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AppInfo {
-    /// Its name.
-    pub name: Label,
-    /// Its id.
-    pub id: AppId,
-    /// Its owner.
-    pub owner: PublicKey,
-    /// Where its queued calls go, unless it is deleted.
-    pub inbox: Option<Inbox>,
-    /// The era in which it runs, or last ran. Its host may have rolled it back at the start of each but era 0.
-    #[serde(default)]
-    pub era: u32,
-    /// The cluster's era, if the app is frozen until its owner signs that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub awaits: Option<Era>,
-    /// What only the owner is told.
-    #[serde(flatten)]
-    pub details: Option<AppDetails>,
-}
-
-/// What an app's owner may learn of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AppDetails {
-    /// How many changes it has had.
-    pub counter: u64,
-    /// Whether the last of them deleted it.
-    pub deleted: bool,
-    /// The current version, if it has one.
-    pub version: Option<Version>,
-    /// The versions that `rollback` returns to, the next one last.
-    pub earlier: Vec<Version>,
-    /// Who may call it.
-    pub access: Access,
-    /// Its functions.
-    pub functions: Vec<Label>,
-    /// Its workflows.
-    #[serde(default)]
-    pub workflows: Vec<Label>,
-    /// The names of the secrets that are set.
-    pub secrets: Vec<String>,
-}
-
-/// The nodes of a cluster, as its leading keeper sees them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ClusterStatus {
-    /// The number of its era.
-    pub era: u32,
-    /// The hand-overs of witnesses in that era.
-    pub handovers: u32,
-    /// Its nodes.
-    pub members: Vec<MemberStatus>,
-}
-
-/// One node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MemberStatus {
-    /// Its job.
-    pub role: Role,
-    /// What it is doing: `leading`, `standby`, `serving`, `voting`, `spare` or `silent`.
-    pub state: String,
-    /// Where other nodes reach it, if that is known.
-    pub address: Option<Origin>,
-    /// Where it runs, and what, if it has shown that.
-    pub platform: Option<Platform>,
-    /// Its measurement.
-    pub measurement: Option<Measurement>,
-    /// For a worker: how many blocks of the keeper's records it lacked at its last renewal.
-    pub lag_blocks: Option<u64>,
-    /// For a worker, the milliseconds since that renewal. For another node, those that it took to answer.
-    pub lag_ms: Option<u64>,
-}
 
 /// One line that a function wrote, or that the node wrote about it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -186,6 +123,10 @@ pub enum Cause {
     Conflict,
     /// The name belongs to another app than the caller pinned.
     WrongApp,
+    /// The app runs another version than the caller pinned.
+    WrongVersion,
+    /// The app has moved to another cluster, and nothing was done.
+    Moved,
     /// The body is over a limit.
     TooLarge,
     /// The app or function is at a limit.
@@ -200,6 +141,8 @@ pub enum Cause {
     KeyReused,
     /// What the host returned failed its check.
     Tampered,
+    /// Another cluster failed the app's policy.
+    Untrusted,
     /// The node lacks history that the caller's mark proves.
     RolledBack,
     /// The node is full or stopping, or its store is failing.
@@ -226,12 +169,13 @@ impl Cause {
             Self::Forbidden => StatusCode::FORBIDDEN,
             Self::NotFound => StatusCode::NOT_FOUND,
             Self::Conflict => StatusCode::CONFLICT,
-            Self::WrongApp => StatusCode::PRECONDITION_FAILED,
+            Self::WrongApp | Self::WrongVersion => StatusCode::PRECONDITION_FAILED,
+            Self::Moved => StatusCode::MISDIRECTED_REQUEST,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Invalid | Self::StepRefused | Self::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Self::OverLimit | Self::Spent => StatusCode::TOO_MANY_REQUESTS,
             Self::FunctionFailed | Self::Other => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Tampered | Self::RolledBack => StatusCode::BAD_GATEWAY,
+            Self::Tampered | Self::Untrusted | Self::RolledBack => StatusCode::BAD_GATEWAY,
             Self::Unavailable | Self::Frozen => StatusCode::SERVICE_UNAVAILABLE,
             Self::OutOfTime => StatusCode::GATEWAY_TIMEOUT,
             Self::DiskFull | Self::OverQuota => StatusCode::INSUFFICIENT_STORAGE,
@@ -242,7 +186,7 @@ impl Cause {
     pub fn because(self, detail: impl std::fmt::Display) -> Problem {
         let status = self.status();
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Problem { status: status.as_u16(), title, cause: self, detail: detail.to_string(), step: None }
+        Problem { status: status.as_u16(), title, cause: self, detail: detail.to_string(), step: None, moved: None }
     }
 }
 
@@ -261,6 +205,18 @@ pub struct Problem {
     /// The step of a workflow at which it arose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<Label>,
+    /// Where the app has gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Box<Moved>>,
+}
+
+/// A cluster that another has handed an app to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Moved {
+    /// Its id.
+    pub cluster: ClusterId,
+    /// Its address.
+    pub url: Origin,
 }
 
 impl Problem {
@@ -275,7 +231,7 @@ impl Problem {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         headers.insert(header::PROBLEM, HeaderValue::from_static("1"));
         match self.cause {
-            Cause::Unauthenticated => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Cloister")),
+            Cause::Unauthenticated => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Cloister, Bearer")),
             Cause::OverLimit | Cause::Unavailable => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
             _ => None,
         };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::peer::Card;
 use crate::roster::{ClusterId, Genesis, Measurement, Platform};
-use crate::{Format, Signed};
+use crate::{AppId, Format, Origin, Signed};
 
 fixed_bytes!(
     /// Drawn by a client, so that old evidence is of no use.
@@ -53,6 +53,9 @@ pub enum Subject {
         binding: Binding,
         /// The cluster's CA certificate in DER, constrained to the challenge's host.
         ca: Bytes,
+        /// The same for the key that is to replace that one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        next_ca: Option<Bytes>,
     },
     /// The key with which one run of a node signs receipts.
     Receipts {
@@ -60,6 +63,31 @@ pub enum Subject {
         key: PublicKey,
         /// That run.
         node: WriterId,
+    },
+    /// An app's recovery key.
+    Shares {
+        /// The app.
+        app: AppId,
+        /// Its [`crate::passage::recovery_signer`].
+        key: PublicKey,
+    },
+    /// That the cluster is one end of a connection, on which it sends an app to another.
+    Offer {
+        /// The app.
+        app: AppId,
+        /// The connection.
+        binding: Binding,
+    },
+    /// That it has given the app up, and endorses the cluster that has it.
+    Departure {
+        /// The app.
+        app: AppId,
+        /// That cluster.
+        to: ClusterId,
+        /// Its address.
+        url: Origin,
+        /// The connection on which the app went.
+        binding: Binding,
     },
 }
 
@@ -75,6 +103,24 @@ pub struct Statement {
 
 impl Format for Statement {
     const NAME: &'static str = "statement";
+}
+
+impl Signed<Statement> {
+    /// The cluster and what it says, if its own key has signed this. No evidence shows what runs there.
+    pub fn verify_own(&self) -> Option<(ClusterId, Subject)> {
+        let statement = self.verify().ok().filter(|it| it.signer == it.value.genesis.key)?.value;
+        Some((statement.genesis.id(), statement.subject))
+    }
+}
+
+/// Values that one run of a node has signed with its key for receipts.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "", deny_unknown_fields)]
+pub struct Vouched<T> {
+    /// The evidence for that key.
+    pub attestation: Attestation,
+    /// The values.
+    pub values: Vec<Signed<T>>,
 }
 
 impl ReportData {

@@ -57,6 +57,9 @@ pub struct Launch {
     /// Its part in a cluster of many machines. With none, it is the keeper and the only worker.
     #[serde(default)]
     pub part: Option<Part>,
+    /// The key that may give an operator's orders.
+    #[serde(default)]
+    pub operator: Option<PublicKey>,
 }
 
 /// One node's part in a cluster of many.
@@ -130,6 +133,8 @@ pub enum Request {
     Directory,
     /// Publishes a cluster's birth, unless another has come first.
     Found(Genesis),
+    /// Reads from what a lost cluster has stored, if the operator has given the host that.
+    Inherited(Box<Request>),
 }
 
 /// A message of a queue.

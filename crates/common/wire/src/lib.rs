@@ -5,20 +5,28 @@
 
 pub mod api;
 pub mod attestation;
+pub mod audit;
+pub mod caller;
 pub mod change;
+mod description;
 pub mod folder;
 mod format;
 pub mod host;
+pub mod jwks;
 mod label;
 pub mod limits;
 pub mod manifest;
 pub mod mark;
+pub mod operator;
 mod origin;
+pub mod passage;
 pub mod peer;
 pub mod queue;
 pub mod receipt;
 pub mod roster;
+pub mod rules;
 pub mod run;
+pub mod secret;
 mod signed;
 pub mod state;
 pub mod stdio;

@@ -198,6 +198,27 @@ pub const HISTORY: usize = 16_384;
 /// Marks in one request.
 pub const MARKS: usize = 8;
 
+/// Members of a board, holders of shares, and delegates.
+pub const BOARD: usize = 64;
+/// Callers of an app, and revoked subjects of each.
+pub const CALLERS: usize = 10_000;
+/// Authorities and providers among those callers.
+pub const ISSUERS: usize = 32;
+/// Bytes of a subject.
+pub const SUBJECT: usize = 400;
+/// Bytes of a JWT, and of a chain of client certificates.
+pub const CREDENTIAL: usize = 16 * KIB as usize;
+/// Grants of an app's secrets.
+pub const GRANTS: usize = 1024;
+/// Times that an app's key can be replaced on one cluster.
+pub const ROTATIONS: usize = 4096;
+/// How long a permit lasts, if no change comes first.
+pub const PERMIT_TIME: Duration = Duration::from_secs(24 * 3600);
+/// How long a move waits for the calls that run, and how long new calls wait for the move.
+pub const PASSAGE_TIMES: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(60)];
+/// Bytes of an audit log, or of usage statements, that a client reads.
+pub const AUDIT: u64 = 2048 * MIB;
+
 /// The term of a node's leases, unless the operator says otherwise.
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(1);
 /// The shortest that an operator may choose.

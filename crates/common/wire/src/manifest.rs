@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Cause, Problem};
 use crate::limits::{self, size};
+use crate::secret::Reference;
 use crate::trigger::{On, Schedule, Trigger};
 use crate::workflow::{Step, Workflow, check_path};
 use crate::{Format, Label, Origin};
@@ -27,8 +28,16 @@ pub enum Access {
     /// Only its owner.
     #[default]
     Owner,
+    /// Its owner, and the callers that it admits.
+    Keys,
     /// Anyone.
     Public,
+}
+
+impl std::fmt::Display for Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// What a bucket promises.
@@ -135,6 +144,12 @@ pub struct Function {
     /// Calls over the app's life.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_calls: Option<u64>,
+    /// The secrets that join its environment, by variable.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_env: BTreeMap<String, String>,
+    /// Those that it sees as files, by path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_files: BTreeMap<String, String>,
 }
 
 impl Function {
@@ -162,7 +177,14 @@ impl Function {
             calls: BTreeSet::new(),
             retries: None,
             max_calls: None,
+            secret_env: BTreeMap::new(),
+            secret_files: BTreeMap::new(),
         }
+    }
+
+    /// Each secret that it lists, in whichever way.
+    pub fn all_secrets(&self) -> impl Iterator<Item = &String> {
+        self.secrets.iter().chain(self.secret_env.values()).chain(self.secret_files.values())
     }
 
     /// Its modules and its folders.
@@ -194,7 +216,9 @@ impl Function {
         if self.retries > Some(limits::RETRIES) {
             return Err(format!("`retries` may be at most {}", limits::RETRIES));
         }
-        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+        if let Some(name) =
+            self.env.keys().chain(self.secret_env.keys()).find(|name| name.is_empty() || name.contains(['=', '\0']))
+        {
             return Err(format!("{name:?} cannot be the name of an environment variable"));
         }
         if let Some(name) = self.secrets.iter().find(|name| self.config.contains_key(*name)) {
@@ -203,17 +227,20 @@ impl Function {
         if self.files.contains_key("") {
             return Err("a path in `files` is empty".into());
         }
-        self.secrets.iter().try_for_each(|name| check_secret_name(name))
+        if let Some(name) = self.secret_env.keys().find(|name| self.env.contains_key(*name)) {
+            return Err(format!("{name:?} is both in `env` and in `secret_env`"));
+        }
+        for path in self.secret_files.keys() {
+            let is_plain = |path: &str| path.split('/').all(|name| !["", ".", ".."].contains(&name));
+            let (folder, _) = path.rsplit_once('/').unwrap_or_default();
+            if folder.is_empty() || !path.strip_prefix('/').is_some_and(is_plain) {
+                return Err(format!("{path:?} in `secret_files` must be a path such as \"/run/secrets/key\""));
+            } else if folder == "/tmp" || self.files.keys().any(|taken| taken.trim_end_matches('/') == folder) {
+                return Err(format!("{path:?} in `secret_files` needs a folder of its own, and {folder:?} is taken"));
+            }
+        }
+        self.all_secrets().try_for_each(|name| Reference::parse(name).map(drop))
     }
-}
-
-/// Checks that `name` can name a secret.
-pub fn check_secret_name(name: &str) -> Result<(), String> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if (1..=limits::SECRET_NAME).contains(&name.len()) && name.chars().all(plain) {
-        return Ok(());
-    }
-    Err(format!("{name:?} cannot name a secret: use up to {} letters, digits, `-`, `_` and `.`", limits::SECRET_NAME))
 }
 
 /// The bounds of an app's queue.
@@ -269,6 +296,12 @@ pub struct Manifest {
     /// Whether reads of strong buckets may rely on a lease, and so on a clock.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub leased_reads: bool,
+    /// Whether its data is kept from its owner too.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sealed: bool,
+    /// Whether it may run where one failure loses it for good.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub disposable: bool,
 }
 
 impl Format for Manifest {

@@ -5,12 +5,14 @@ use cloister_crypto::{Digest, Name, PublicKey, Sealed, SecretKey, WriterId};
 use serde::{Deserialize, Serialize};
 
 use crate::attestation::{Binding, Evidence, Subject};
-use crate::change::Change;
+use crate::audit::Event;
+use crate::change::Filing;
 use crate::manifest::Version;
+use crate::operator::Order;
 use crate::roster::{ClusterId, Genesis, Measurement, Platform, Role};
-use crate::state::{Notice, Position};
+use crate::state::{Notice, Position, Writes};
 use crate::witness::{Ledgers, Retirement, Succession, Vote};
-use crate::{Format, Origin, Signed};
+use crate::{AppId, Format, Label, Origin, Signed};
 
 /// What one run of a node says of itself. Its evidence covers the hash of this.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,22 +101,36 @@ pub enum ToKeeper {
     Admit,
     /// A signed [`crate::attestation::Statement`]. The CA of a session is the keeper's to fill in, for `host`.
     Vouch { subject: Subject, host: Option<String> },
-    /// A server certificate for `host`, on this P-256 key: its DER.
-    Certify { host: String, key: Bytes },
+    /// A server certificate for `host`, on this P-256 key, from that generation of the CA or a later one: its DER.
+    Certify { host: String, key: Bytes, generation: u64 },
     /// Nothing, if it leads.
     Leads,
     /// Renews the lease of a worker that has come so far in the records: the positions that it has to reach.
     Renew { address: Origin, term_ms: u64, has: u64 },
     /// Ends that lease.
     Leave,
-    /// Makes a change, with `key` as the app's key: the positions of the records after it.
-    Commit { change: Signed<Change>, key: SecretKey, in_use: Vec<Version> },
+    /// Edits the records: their positions after that.
+    Edit(Box<Edit>),
     /// The [`crate::api::ClusterStatus`].
     Status,
 }
 
 impl Format for ToKeeper {
     const NAME: &'static str = "keeper request";
+}
+
+/// What a worker has its keeper write.
+#[derive(Clone, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Edit {
+    /// A change that came on that connection, with `key` as the app's key. The versions `in_use` are kept.
+    Change { filing: Filing, binding: Binding, key: SecretKey, in_use: Vec<Version> },
+    /// A step of the cluster's own, if the app's counter and revision are still those `expected`.
+    Revise { app: Label, expected: (u64, u64), writes: Writes, event: Option<Event> },
+    /// An entry of an audit log, after those for the workers that have joined since the last.
+    Note { app: Label, event: Option<Event> },
+    /// An order of the operator's.
+    Order(Order),
 }
 
 /// What a node is given when it is admitted.
@@ -137,6 +153,10 @@ pub enum ToWorker {
     Notices(Name, Vec<Notice>),
     /// The records have changed: nothing, once it has come so far.
     Changed(Vec<Position>),
+    /// Whether it runs no call of this store's app.
+    IsIdle(Name),
+    /// Its vouched usage statements: of that app, or else of all.
+    Usage(Option<AppId>),
 }
 
 impl Format for ToWorker {

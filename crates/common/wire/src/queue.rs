@@ -71,7 +71,8 @@ impl From<&HeaderMap> for Headers {
 impl Headers {
     /// Reads them.
     pub fn parse(&self) -> Result<HeaderMap, Malformed> {
-        let mut map = HeaderMap::new();
+        // A map that is nearly full panics when it has to grow.
+        let mut map = (self.0.len() <= 4096).then(HeaderMap::new).ok_or(Malformed::Shape("header"))?;
         for (name, value) in &self.0 {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::from_maybe_shared(value.clone()).ok());
             header.and_then(|(name, value)| map.try_append(name, value).ok()).ok_or(Malformed::Shape("header"))?;

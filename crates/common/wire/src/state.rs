@@ -67,6 +67,9 @@ pub struct Report {
     pub joined: u64,
     /// The last sequence of each earlier writer, by which a fork shows after its blocks are trimmed.
     pub history: Vec<(Stint, u64)>,
+    /// Whether the state takes no writes, since it is moving to another cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub halted: bool,
 }
 
 /// A place between two blocks.
@@ -231,6 +234,9 @@ pub enum Query {
     Read(Read),
     /// Writes that take effect together.
     Write(Writes),
+    /// Deletes the keys and arrays of a bucket that start with these bytes, and then frees all that is deleted.
+    /// The answer has one entry, whose value is their number in eight bytes, big-endian.
+    Erase(Label, Bytes),
 }
 
 impl Format for Query {

@@ -1,13 +1,17 @@
 //! What a node seals and stores.
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, PublicKey, SecretKey};
+use cloister_crypto::{Digest, PublicKey, Sealed, SecretKey};
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
 use crate::api::LogLine;
+use crate::attestation::{Binding, Statement};
 use crate::manifest::Version;
+use crate::passage::{Passage, SealedShare};
+use crate::rules::{Right, Rules};
+use crate::secret::Grant;
 use crate::witness::Era;
+use crate::{Format, Signed};
 
 /// A cluster's own keys, sealed under the platform's key.
 #[derive(Serialize, Deserialize)]
@@ -54,7 +58,7 @@ impl Format for Lines {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AppRecord {
-    /// Its owner.
+    /// Its owner's first key.
     pub owner: PublicKey,
     /// How many changes it has had.
     pub counter: u64,
@@ -72,6 +76,94 @@ pub struct AppRecord {
     /// The era of its last change. In any other it is frozen.
     #[serde(default, skip_serializing_if = "Era::is_first")]
     pub era: Era,
+    /// Its rules. An app that has none has only its owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Rules>,
+    /// Counts the steps that the cluster has taken by itself, as in a rotation or a move.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u64,
+    /// The later generations of its key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_keys: Vec<SecretKey>,
+    /// The first generation that is not retired.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub floor: usize,
+    /// Its secrets that other apps may use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// The right that its last change has permitted, to that key on that connection, until that time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permit: Option<(Right, PublicKey, Binding, u64)>,
+    /// Its recovery key, and the shares of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<(SecretKey, Vec<SealedShare>)>,
+    /// Whether it is on its way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passage: Option<Passage>,
+    /// The departures that have led it here, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub came_by: Vec<Signed<Statement>>,
+    /// The eras that it began on earlier clusters, or by a recovery.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub past_eras: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl AppRecord {
+    /// That of an app before its first change.
+    pub fn new(owner: PublicKey) -> Self {
+        let (counter, time_ms, key, born, versions, lingering, era, rules, revision) = Default::default();
+        let (later_keys, floor, grants, permit, recovery, passage, came_by, past_eras) = Default::default();
+        Self {
+            owner,
+            counter,
+            time_ms,
+            key,
+            born,
+            versions,
+            lingering,
+            era,
+            rules,
+            revision,
+            later_keys,
+            floor,
+            grants,
+            permit,
+            recovery,
+            passage,
+            came_by,
+            past_eras,
+        }
+    }
+
+    /// Its rules.
+    pub fn rules(&self) -> Rules {
+        self.rules.clone().unwrap_or_else(|| Rules { is_open: !self.versions.is_empty(), ..Rules::new(self.owner) })
+    }
+
+    /// The same record with no key of its data.
+    pub fn keyless(self) -> Self {
+        Self { key: None, later_keys: Vec::new(), floor: 0, permit: None, ..self }
+    }
+}
+
+/// The keys of a CA that has been rotated, each sealed under a key that only keepers have.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Authorities {
+    /// How often it has been.
+    pub generation: u64,
+    /// The one that signs. With none, that is the identity's.
+    pub present: Option<Sealed>,
+    /// The one that is to follow.
+    pub next: Option<Sealed>,
+}
+
+impl Format for Authorities {
+    const NAME: &'static str = "authorities";
 }
 
 impl Format for AppRecord {

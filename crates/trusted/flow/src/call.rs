@@ -39,7 +39,8 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub async fn call(self, name: &Label, request: Request<Flow>) -> Result<Message, Problem> {
+    pub async fn call(self, name: &Label, mut request: Request<Flow>) -> Result<Message, Problem> {
+        request.headers_mut().extend(self.run.identity.clone());
         let entered = self.cancel.run_until_cancelled(self.enter(name)).await;
         let (function, seat, slot) =
             entered.unwrap_or(Err(Failure::Interrupted.into())).map_err(|it| self.refuse(it))?;

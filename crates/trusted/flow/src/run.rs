@@ -4,11 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use cloister_runtime::{Failure, Report};
 use cloister_state::Session;
-use cloister_wire::api::{Cause, Problem};
+use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::queue::RunId;
 use cloister_wire::receipt::{self, Outcome, Salt, Trace, Usage};
 use cloister_wire::state::Position;
 use cloister_wire::{Label, limits};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,6 +23,8 @@ pub struct Run {
     pub(crate) is_workflow: bool,
     pub(crate) salt: Option<Salt>,
     pub(crate) once: Option<Once>,
+    /// The headers that tell each of its functions who has called.
+    pub(crate) identity: HeaderMap,
     trace: Mutex<Trace>,
     failure: OnceLock<Problem>,
     pub(crate) cancel: CancellationToken,
@@ -53,12 +56,19 @@ impl Run {
             is_workflow: workflow,
             salt,
             once,
+            identity: HeaderMap::new(),
             trace: trace.into(),
             failure,
             cancel,
             instances,
             answers,
         }
+    }
+
+    /// The same, for the caller whom a request with these headers names.
+    pub fn asked_with(self, headers: &HeaderMap) -> Self {
+        let named = |name| Some((headers.get(&name)?.clone(), name)).map(|(value, name)| (name, value));
+        Self { identity: header::IDENTITY.into_iter().filter_map(named).collect(), ..self }
     }
 
     /// The same, with its writes to strong buckets kept in a session that the caller applies.

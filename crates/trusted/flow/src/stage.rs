@@ -9,7 +9,9 @@ use cloister_wire::Label;
 use cloister_wire::api::Problem;
 use cloister_wire::manifest::{Manifest, Version};
 use cloister_wire::receipt::{Claims, Opening, Receipt};
+use cloister_wire::rules::Right;
 use futures::future::BoxFuture;
+use http::HeaderMap;
 
 /// A right to run, which ends when this is dropped.
 pub type Seat = Box<dyn Send + Sync>;
@@ -22,8 +24,14 @@ pub trait Stage: Send + Sync {
     /// The version, and its manifest.
     fn current(&self) -> (Version, &Manifest);
 
-    /// The app's owner.
+    /// Its owner's first key.
     fn owner(&self) -> PublicKey;
+
+    /// Whether `key` has that right on it.
+    fn may(&self, key: PublicKey, right: Right) -> bool;
+
+    /// Checks a request that `signer` has queued, and leaves of the platform's headers only who that is, and a pinned version.
+    fn authorise<'a>(&'a self, signer: PublicKey, headers: &'a mut HeaderMap) -> BoxFuture<'a, Result<(), Problem>>;
 
     /// The app's state.
     fn state(&self) -> &Store;

@@ -1,20 +1,69 @@
-//! One app as the keeper's records describe it, and the records that each change writes.
-//!
-//! An app has the records `NAME/app`, `NAME/version/HASH` and `NAME/secret/SECRET`.
+//! One app as the keeper's records describe it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cloister_crypto::{Name, OpeningKey, PublicKey, SecretKey};
-use cloister_wire::api::{AppDetails, AppInfo};
-use cloister_wire::change::{Action, Change};
+use cloister_crypto::{Name, PublicKey, Ring, SecretKey};
+use cloister_wire::api::{Cause, Moved, Problem};
+use cloister_wire::attestation::Subject;
+use cloister_wire::caller::Caller;
+use cloister_wire::change::Action;
 use cloister_wire::manifest::{Manifest, Version};
-use cloister_wire::queue::Inbox;
-use cloister_wire::state::{Position, Writes};
+use cloister_wire::passage::Passage;
+use cloister_wire::rules::Rules;
+use cloister_wire::secret::Generated;
+use cloister_wire::state::Position;
 use cloister_wire::stored::AppRecord;
 use cloister_wire::witness::Era;
 use cloister_wire::{AppId, Format, Label, Malformed, limits};
+
+/// What the keys start with of the records that no node holds in memory. They lie after all others.
+pub(crate) const ARCHIVE: &str = "~~";
+
+/// One of an app's records. With an empty name, it is what all of its kind start with.
+#[derive(Clone, Copy)]
+pub enum Row<'a> {
+    /// Its [`AppRecord`].
+    App,
+    /// A manifest.
+    Version(Version),
+    /// A secret's value.
+    Secret(&'a str),
+    /// How the keeper made that.
+    Generated(&'a str),
+    /// A caller.
+    Caller(&'a str),
+    /// An entry of its audit log.
+    Entry(Option<u64>),
+    /// That log's head.
+    Head,
+    /// Its lineage.
+    Lineage,
+}
+
+impl Row<'_> {
+    /// Its key.
+    pub fn of(self, app: &Label) -> Bytes {
+        Bytes::from(match self {
+            Self::App => format!("{app}/app"),
+            Self::Version(version) => format!("{app}/version/{version}"),
+            Self::Secret(name) => format!("{app}/secret/{name}"),
+            Self::Generated(name) => format!("{app}/generated/{name}"),
+            Self::Caller(name) => format!("{app}/caller/{name}"),
+            Self::Entry(number) => {
+                format!("{ARCHIVE}{app}/entry/{}", number.map(|it| format!("{it:020}")).unwrap_or_default())
+            }
+            Self::Head => format!("{ARCHIVE}{app}/head"),
+            Self::Lineage => format!("{ARCHIVE}{app}/lineage"),
+        })
+    }
+
+    /// What all records of an app start with: those that describe it, and those of its audit log.
+    pub fn prefixes(app: &Label) -> [Bytes; 2] {
+        [format!("{app}/").into(), format!("{ARCHIVE}{app}/").into()]
+    }
+}
 
 /// An app between two changes.
 pub struct App {
@@ -24,12 +73,24 @@ pub struct App {
     pub id: AppId,
     /// Its owner, key and counters.
     pub record: AppRecord,
+    /// The rules in that.
+    pub rules: Rules,
+    /// The keys in that. Each state of the app has the same ring.
+    pub ring: Option<Ring>,
     /// The manifests of the versions that it keeps, the current one last.
     pub manifests: Vec<Manifest>,
     /// The manifests of its lingering versions.
     pub lingering: Vec<Manifest>,
     /// Its secrets.
     pub secrets: BTreeMap<String, Arc<str>>,
+    /// Those of them that the keeper made.
+    pub generated: BTreeMap<String, Generated>,
+    /// Its callers.
+    pub callers: BTreeMap<Label, Caller>,
+    /// Those that have a fingerprint, by that.
+    pub fingerprints: HashMap<[u8; 32], Label>,
+    /// Those that have none.
+    pub issuers: Vec<Label>,
     /// A place in the keeper's records that is not before its last change.
     pub positions: Vec<Position>,
 }
@@ -37,18 +98,28 @@ pub struct App {
 impl App {
     /// What an app is before its first change.
     pub(crate) fn unborn(name: Label, owner: PublicKey) -> Self {
-        let record = AppRecord {
-            owner,
-            counter: 0,
-            time_ms: 0,
-            key: None,
-            born: 0,
-            versions: Vec::new(),
-            lingering: Vec::new(),
-            era: Era::default(),
-        };
-        let (manifests, lingering, secrets, positions) = Default::default();
-        Self { id: AppId::new(&owner, &name), name, record, manifests, lingering, secrets, positions }
+        Self::bare(name, AppRecord::new(owner))
+    }
+
+    fn bare(name: Label, record: AppRecord) -> Self {
+        let (ring, manifests, lingering, secrets, generated, callers, fingerprints, issuers, positions) =
+            Default::default();
+        let (id, rules) = (AppId::new(&record.owner, &name), record.rules());
+        Self {
+            name,
+            id,
+            record,
+            rules,
+            ring,
+            manifests,
+            lingering,
+            secrets,
+            generated,
+            callers,
+            fingerprints,
+            issuers,
+            positions,
+        }
     }
 
     /// The app that a record's key belongs to.
@@ -56,22 +127,38 @@ impl App {
         str::from_utf8(key).ok()?.split_once('/')?.0.parse().ok()
     }
 
-    pub(crate) fn load(
-        name: Label,
-        records: &BTreeMap<Bytes, Bytes>,
-        positions: Vec<Position>,
-    ) -> Result<Self, Malformed> {
-        let get = |key: Bytes| records.get(&key).map_or(&[][..], |value| value);
-        let record = AppRecord::decode(get(app_key(&name)))?;
+    pub(crate) fn load(name: Label, records: &BTreeMap<Bytes, Bytes>) -> Result<Self, Malformed> {
+        let get = |row: Row| records.get(&row.of(&name)).map_or(&[][..], |value| value);
+        let mut app = Self::bare(name.clone(), AppRecord::decode(get(Row::App))?);
         let decode = |versions: &[Version]| -> Result<_, _> {
-            versions.iter().map(|version| Manifest::decode(get(version_key(&name, version)))).collect()
+            versions.iter().map(|version| Manifest::decode(get(Row::Version(*version)))).collect()
         };
-        let (manifests, lingering) = (decode(&record.versions)?, decode(&record.lingering)?);
-        let prefix = secret_key(&name, "");
+        (app.manifests, app.lingering) = (decode(&app.record.versions)?, decode(&app.record.lingering)?);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let secrets = records.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
-        let secrets = secrets.map(|(key, value)| (text(&key[prefix.len()..]), text(value).into())).collect();
-        Ok(Self { id: AppId::new(&record.owner, &name), name, record, manifests, lingering, secrets, positions })
+        let all = |kind: Row| {
+            let (prefix, length) = (kind.of(&name), kind.of(&name).len());
+            let rows = records.range(prefix.clone()..).take_while(move |(key, _)| key.starts_with(&prefix));
+            rows.map(move |(key, value)| (text(&key[length..]), value))
+        };
+        app.secrets = all(Row::Secret("")).map(|(name, value)| (name, text(value).into())).collect();
+        for (name, value) in all(Row::Generated("")) {
+            app.generated.insert(name, Generated::decode(value)?);
+        }
+        for (name, value) in all(Row::Caller("")) {
+            let (name, caller): (Label, _) =
+                (name.parse().map_err(|_| Malformed::Shape(Caller::NAME))?, Caller::decode(value)?);
+            match caller.credential.fingerprint() {
+                Some(fingerprint) => drop(app.fingerprints.insert(fingerprint, name.clone())),
+                None => app.issuers.extend(caller.credential.has_subjects().then(|| name.clone())),
+            }
+            app.callers.insert(name, caller);
+        }
+        Ok(app)
+    }
+
+    /// Differs after anything that has been done to it.
+    pub fn stamp(&self) -> (u64, u64) {
+        (self.record.counter, self.record.revision)
     }
 
     /// The current version and its manifest, if one is deployed.
@@ -89,9 +176,9 @@ impl App {
     pub fn may_drop_a_version(&self, action: &Action) -> bool {
         match action {
             Action::Deploy(_) if self.record.versions.len() >= limits::VERSIONS_KEPT => true,
-            Action::Deploy(_) | Action::SetSecret { .. } | Action::NewEra(_) => !self.lingering.is_empty(),
             Action::Rollback(_) => true,
             Action::Delete => false,
+            _ => !self.lingering.is_empty(),
         }
     }
 
@@ -100,84 +187,37 @@ impl App {
         (self.record.key.is_some() && self.record.era != era).then_some(era)
     }
 
-    /// What `viewer` may learn of the app, in a cluster of that era.
-    pub fn describe(&self, viewer: Option<PublicKey>, era: Era) -> AppInfo {
-        let details = (viewer == Some(self.record.owner)).then(|| {
-            let current = self.manifests.last();
-            let mut earlier = self.record.versions.clone();
-            AppDetails {
-                counter: self.record.counter,
-                deleted: self.record.key.is_none(),
-                version: earlier.pop(),
-                earlier,
-                access: current.map(|manifest| manifest.access).unwrap_or_default(),
-                functions: current.iter().flat_map(|manifest| manifest.functions.keys().cloned()).collect(),
-                workflows: current.iter().flat_map(|manifest| manifest.workflows.keys().cloned()).collect(),
-                secrets: self.secrets.keys().cloned().collect(),
-            }
-        });
-        let inbox =
-            self.record.key.as_ref().map(|key| Inbox { queue: queue_name(key), key: inbox_key(key).recipient() });
-        let (awaits, era) = (self.awaits(era), self.record.era.number);
-        AppInfo { name: self.name.clone(), id: self.id, owner: self.record.owner, inbox, era, awaits, details }
+    /// Whether a rotation of its key has yet to be finished.
+    pub fn is_rotating(&self) -> bool {
+        self.record.floor < self.record.later_keys.len()
     }
 
-    /// The writes that carry out `change`, with `key` as the app's key. Versions `in_use` linger if it drops them.
-    pub(crate) fn writes(&self, change: &Change, (key, era): (&SecretKey, Era), in_use: &[Version]) -> Writes {
-        let (name, old) = (&self.name, &self.record);
-        let mut new =
-            AppRecord { counter: change.counter, time_ms: change.time_ms, key: Some(key.clone()), era, ..old.clone() };
-        if old.key.is_none() {
-            new.born = change.counter;
+    /// Whether any of its callers shows a certificate.
+    pub(crate) fn takes_certificates(&self) -> bool {
+        self.callers.values().any(|caller| caller.credential.is_certificate())
+    }
+
+    /// Whether the steward has work to do for it that a crash may have cut short.
+    pub(crate) fn needs_tending(&self) -> bool {
+        let is_on_its_way =
+            matches!(self.record.passage, Some(Passage::Leaving | Passage::Left { is_heard: false, .. }));
+        is_on_its_way || self.record.passage.is_none() && (self.is_rotating() || self.record.recovery.is_some())
+    }
+
+    /// Checks that it is not on its way to or from another cluster.
+    pub fn check_at_home(&self) -> Result<(), Problem> {
+        let (name, Some(passage)) = (&self.name, &self.record.passage) else { return Ok(()) };
+        if let Some(departure) = passage.departure()
+            && let Some((_, Subject::Departure { to: cluster, url, .. })) = departure.verify_own()
+        {
+            let problem = Cause::Moved.because(format!("`{name}` has moved to the cluster {cluster}, at {url}"));
+            return Err(Problem { moved: Some(Moved { cluster, url }.into()), ..problem });
         }
-        let mut writes = Vec::new();
-        match &change.action {
-            Action::Deploy(manifest) => {
-                let version = manifest.version();
-                // Deploying what already runs must not push out the version to roll back to.
-                if new.versions.last() != Some(&version) {
-                    new.versions.push(version);
-                    new.versions.drain(..new.versions.len().saturating_sub(limits::VERSIONS_KEPT));
-                    writes.push((version_key(name, &version), Some(manifest.encode().into())));
-                }
-            }
-            Action::Rollback(_) => drop(new.versions.pop()),
-            Action::SetSecret { name: secret, value } => {
-                writes.push((secret_key(name, secret), Some(value.clone().into())))
-            }
-            Action::NewEra(_) => {}
-            Action::Delete => {
-                (new.key, new.versions) = (None, Vec::new());
-                writes.extend(self.secrets.keys().map(|secret| (secret_key(name, secret), None)));
-            }
-        }
-        let dropped: BTreeSet<_> = self.kept().map(|(it, _)| it).filter(|it| !new.versions.contains(it)).collect();
-        let gone: Vec<_>;
-        (new.lingering, gone) = dropped.into_iter().partition(|version| in_use.contains(version));
-        writes.extend(gone.iter().map(|version| (version_key(name, version), None)));
-        writes.push((app_key(name), Some(new.encode().into())));
-        writes
+        Err(Cause::Unavailable.because(format!("`{name}` is moving between clusters")))
     }
 }
 
-/// What the host calls the queue of the app with this key.
+/// What the host calls the queue of the app with this first key.
 pub(crate) fn queue_name(key: &SecretKey) -> Name {
     key.name("cloister queue", &[])
-}
-
-/// What opens the requests that callers seal to the app with this key.
-pub fn inbox_key(key: &SecretKey) -> OpeningKey {
-    OpeningKey::new(key.derive("cloister inbox", &[]))
-}
-
-pub(crate) fn app_key(app: &Label) -> Bytes {
-    format!("{app}/app").into()
-}
-
-fn version_key(app: &Label, version: &Version) -> Bytes {
-    format!("{app}/version/{version}").into()
-}
-
-fn secret_key(app: &Label, secret: &str) -> Bytes {
-    format!("{app}/secret/{secret}").into()
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use cloister_crypto::random;
 use cloister_wire::host::Halt;
 use cloister_wire::roster::ClusterId;
+use cloister_wire::unix_millis;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, Error, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, PKCS_ECDSA_P256_SHA256, PublicKeyData,
@@ -45,9 +46,11 @@ impl Authority {
         Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(failed)?.serialize_der())
     }
 
-    pub(crate) fn new(key: &[u8], cluster: ClusterId) -> Result<Self, Halt> {
+    pub(crate) fn new(key: &[u8], cluster: ClusterId, generation: u64) -> Result<Self, Halt> {
         let mut params = CertificateParams::default();
-        params.distinguished_name = named(format!("Cloister cluster {cluster:.32}"));
+        // A bundle holds two at once, which some clients tell apart only by name.
+        let later = if generation > 0 { format!(", {generation}") } else { String::new() };
+        params.distinguished_name = named(format!("Cloister cluster {cluster:.32}{later}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -69,14 +72,14 @@ impl Authority {
                 (vec![GeneralSubtree::DnsName(name.to_str().into())], all.into())
             }
         };
-        let mut params = dated(self.params.clone(), CA_DAYS);
+        let mut params = dated(self.params.clone(), unix_millis(), CA_DAYS);
         params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees });
         Ok(params.self_signed(&self.key)?.into())
     }
 
     /// A server certificate for `host`, on a node's `key`.
     pub fn issue(&self, host: &str, key: &[u8]) -> Result<CertificateDer<'static>, Error> {
-        let mut params = dated(CertificateParams::new([host.to_owned()])?, SERVER_DAYS);
+        let mut params = dated(CertificateParams::new([host.to_owned()])?, unix_millis(), SERVER_DAYS);
         params.distinguished_name = named("Cloister node".into());
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -86,16 +89,16 @@ impl Authority {
     }
 }
 
-fn named(name: String) -> DistinguishedName {
+pub(crate) fn named(name: String) -> DistinguishedName {
     let mut names = DistinguishedName::new();
     names.push(DnType::CommonName, name);
     names
 }
 
 /// The dates come from the host's clock. A wrong one costs availability only: the caller judges them.
-fn dated(mut params: CertificateParams, days: u32) -> CertificateParams {
+pub(crate) fn dated(mut params: CertificateParams, now_ms: u64, days: u32) -> CertificateParams {
     const YEAR_9000_MS: u64 = 221_845_392_000_000;
-    let now = date_time_ymd(1970, 1, 1) + Duration::from_millis(cloister_wire::unix_millis().min(YEAR_9000_MS));
+    let now = date_time_ymd(1970, 1, 1) + Duration::from_millis(now_ms.min(YEAR_9000_MS));
     (params.not_before, params.not_after) = (now - DAY, now + DAY * days);
     params.serial_number = Some(SerialNumber::from_slice(&random::<16>()));
     params

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cloister_crypto::{Mac, PublicKey, Purpose, SecretKey};
+use cloister_crypto::{Mac, OpeningKey, PublicKey, Purpose, Ring, SecretKey};
 use cloister_state::{Cache, Log, Mailbox, Peers, Shelf, Store, Tuning, Vault};
 use cloister_tee::Tee;
-use cloister_wire::AppId;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::attestation::{Attestation, ReportData, Subject};
 use cloister_wire::host::{Halt, Launch};
 use cloister_wire::roster::{ClusterId, Genesis, Roster};
+use cloister_wire::stored::Authorities;
+use cloister_wire::{AppId, limits};
+use parking_lot::RwLock;
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PublicKeyData};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
-use crate::app::queue_name;
 use crate::authority::failed;
+use crate::joining::Aloof;
 use crate::voice::Voice;
 
 pub(crate) const RECORDS: &str = "the keeper's records";
@@ -30,6 +32,9 @@ pub struct Cluster {
     /// A secret of this node's, if others who hold the root must not be able to seal machine code for it.
     pub(crate) own_key: Option<SecretKey>,
     pub(crate) voice: Voice,
+    pub(crate) authorities: RwLock<Authorities>,
+    /// Whether a keeper that restarts can unseal the keys.
+    pub(crate) is_sealed: bool,
     /// The key of this run's server certificates.
     server_key: KeyPair,
     marks: Mac,
@@ -47,7 +52,22 @@ impl Cluster {
         let (id, marks) = (genesis.id(), Mac::new(&root.derive("cloister marks", &[])));
         let (cache, tuning) = (Cache::new(launch.cache), Tuning::new(launch.quota, launch.cache));
         let server_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(failed)?;
-        Ok(Self { tee, vault, genesis, id, root, own_key: None, voice, server_key, marks, cache, tuning })
+        let (own_key, authorities, is_sealed) = (None, RwLock::default(), true);
+        Ok(Self {
+            tee,
+            vault,
+            genesis,
+            id,
+            root,
+            own_key,
+            authorities,
+            is_sealed,
+            voice,
+            server_key,
+            marks,
+            cache,
+            tuning,
+        })
     }
 
     /// The cluster's id.
@@ -62,7 +82,7 @@ impl Cluster {
 
     /// States `subject`, and has the platform vouch for the statement. A session gets the CA for `host`.
     pub async fn attest(&self, subject: Subject, host: Option<String>) -> Result<Attestation, Problem> {
-        let statement = self.voice.vouch(&self.genesis, subject, host).await?;
+        let statement = self.vouch(subject, host).await?;
         let evidence = cloister_mesh::evidence(&self.tee, &self.vault, ReportData::of(&statement)).await;
         let none = |cause| Cause::Unavailable.because(format!("the node cannot make evidence at present: {cause}"));
         Ok(Attestation { evidence: evidence.map_err(none)?, statement })
@@ -71,7 +91,7 @@ impl Cluster {
     /// A server certificate for `host`, on [`Cluster::server_key`].
     pub async fn certify(&self, host: &str) -> Result<CertificateDer<'static>, Problem> {
         let key = Bytes::copy_from_slice(self.server_key.der_bytes());
-        Ok(self.voice.certify(host.into(), key).await?.to_vec().into())
+        Ok(self.issue(host.into(), key).await?.to_vec().into())
     }
 
     /// The key of those certificates.
@@ -81,7 +101,7 @@ impl Cluster {
 
     pub(crate) fn records(&self, peers: Option<Arc<dyn Peers>>) -> Store {
         let (key, unlimited) = (self.root.derive("cloister records", &[]), Tuning { quota: u64::MAX, ..self.tuning });
-        Store::new(self.vault.clone(), key, RECORDS, self.cache.clone(), unlimited, peers)
+        Store::new(self.vault.clone(), key.into(), RECORDS, self.cache.clone(), unlimited, peers)
     }
 
     /// Where the machine code of an app, of an owner's plugins or of the public ones is cached.
@@ -98,7 +118,7 @@ impl Cluster {
     /// Where an app's components are kept, under its own `key`, and their machine code.
     ///
     /// The space does not depend on that key, so a deploy can sweep up after one that crashed.
-    pub fn app_shelves(&self, app: AppId, key: &SecretKey) -> [Shelf; 2] {
+    pub fn app_shelves(&self, app: AppId, key: &Ring) -> [Shelf; 2] {
         let (key, space) = (key.derive("cloister artifacts", &[]), self.root.name("cloister artifacts", &[&app.0]));
         [Shelf::new(self.vault.clone(), key, Purpose::Artifact, space), self.machine_code(&[&app.0])]
     }
@@ -111,16 +131,36 @@ impl Cluster {
     }
 
     /// The buckets of the app with this `key`.
-    pub fn state(&self, key: &SecretKey, peers: Option<Arc<dyn Peers>>) -> Store {
+    pub fn state(&self, key: &Ring, peers: Option<Arc<dyn Peers>>) -> Store {
         let key = key.derive("cloister state", &[]);
         Store::new(self.vault.clone(), key, "the app's state", self.cache.clone(), self.tuning, peers)
     }
 
-    /// Where the app with this `key` keeps the data of its queued calls, and their envelopes.
-    pub fn queue(&self, key: &SecretKey) -> (Shelf, Mailbox) {
-        let (own, space) = (key.derive("cloister queue", &[]), key.name("cloister parcels", &[]));
-        let shelf = Shelf::new(self.vault.clone(), own.clone(), Purpose::Parcel, space);
-        (shelf, Mailbox::new(self.vault.clone(), own, queue_name(key)))
+    /// Where the app with this `key` keeps the data of its queued calls and their envelopes, and what opens its requests.
+    pub fn queue(&self, key: &Ring) -> (Shelf, Mailbox, Ring) {
+        let (own, name) = (queue_key(key), key.name("cloister queue", &[]));
+        (parcels(self.vault.clone(), key), Mailbox::new(self.vault.clone(), own, name), inbox_key(key))
+    }
+
+    /// The buckets and the parcels that a lost cluster has stored under an app's `key`.
+    pub fn inherited(&self, key: &Ring) -> (Store, Shelf) {
+        let (vault, state, peers) =
+            (self.vault.inherited(), key.derive("cloister state", &[]), Arc::new(Aloof(limits::DEFAULT_LEASE)));
+        (
+            Store::new(vault.clone(), state, "the app's stored state", self.cache.clone(), self.tuning, Some(peers)),
+            parcels(vault, key),
+        )
+    }
+
+    /// What an app's recovery `key` opens: here, or in what a lost cluster has stored.
+    pub fn capsule(&self, key: &SecretKey, is_inherited: bool) -> Shelf {
+        let vault = if is_inherited { self.vault.inherited() } else { self.vault.clone() };
+        Shelf::new(vault, key.derive("cloister capsule", &[]), Purpose::Capsule, key.name("cloister capsule", &[]))
+    }
+
+    /// What opens the shares that their holders release to this cluster.
+    pub fn share_key(&self) -> OpeningKey {
+        OpeningKey::new(self.root.derive("cloister shares", &[]))
     }
 
     /// Authenticates marks. The key is the cluster's, so that a mark counts even if its app has been rolled away.
@@ -129,7 +169,19 @@ impl Cluster {
     }
 
     /// The log of what the functions of the app with this `key` print.
-    pub fn function_log(&self, key: &SecretKey) -> Log {
-        Log::new(self.vault.clone(), key.derive("cloister function log", &[]), "the app's log")
+    pub fn function_log(&self, key: &Ring) -> Log {
+        Log::new(self.vault.clone(), key.derive("cloister function log", &[]).with_retired(), "the app's log")
     }
+}
+
+fn queue_key(key: &Ring) -> Ring {
+    key.derive("cloister queue", &[]).with_retired()
+}
+
+fn parcels(vault: Vault, key: &Ring) -> Shelf {
+    Shelf::new(vault, queue_key(key), Purpose::Parcel, key.name("cloister parcels", &[]))
+}
+
+pub(crate) fn inbox_key(key: &Ring) -> Ring {
+    key.derive("cloister inbox", &[]).with_retired()
 }

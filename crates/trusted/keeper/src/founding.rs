@@ -31,9 +31,9 @@ pub(crate) async fn alone(tee: Arc<dyn Tee>, vault: Vault, launch: &Launch) -> R
     };
     let identity = stored.as_deref().map_or_else(|| voice::new_identity(false), decode)?;
     let genesis = Genesis { key: voice::signer(&identity).public(), roster };
-    let voice = Voice::own(&identity, &genesis)?;
+    let voice = Voice::own(&identity);
     let mut cluster = Cluster::new((tee, vault, launch), genesis, identity.root.clone(), voice)?;
-    cluster.own_key = firmware_key;
+    (cluster.own_key, cluster.is_sealed) = (firmware_key, tee_seals);
     let records = cluster.records(None);
     if stored.is_none() {
         begin(&records).await?;

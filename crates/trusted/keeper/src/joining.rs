@@ -44,7 +44,7 @@ pub struct Joined {
 }
 
 /// Only the keeper that holds the lease writes the records, and the others ask for its blocks when they are told to.
-struct Aloof(Duration);
+pub(crate) struct Aloof(pub Duration);
 
 impl Peers for Aloof {
     fn ask(&self, _: WriterId, _: Sealed) -> BoxFuture<'static, Result<Sealed, Silence>> {
@@ -152,7 +152,9 @@ impl Joiner<'_> {
 
     fn cluster(&self, genesis: &Genesis, identity: &Identity) -> Result<Cluster, Halt> {
         let node = (self.tee.clone(), self.mesh.vault().clone(), self.launch);
-        Cluster::new(node, genesis.clone(), identity.root.clone(), Voice::own(identity, genesis)?)
+        let mut cluster = Cluster::new(node, genesis.clone(), identity.root.clone(), Voice::own(identity))?;
+        cluster.is_sealed = self.place(genesis)?.is_some();
+        Ok(cluster)
     }
 
     /// Where this keeper keeps its own sealed copy of the identity, if its platform can seal.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use bytes::Bytes;
-use cloister_crypto::{Name, PublicKey, WriterId};
+use cloister_crypto::{Name, PublicKey, Ring, SecretKey, WriterId};
 use cloister_state::{Session, Store, StoreError, Vault};
 use cloister_tee::Tee;
 use cloister_wire::api::{Cause, Problem};
@@ -19,9 +19,12 @@ use cloister_wire::{Format, Label, Malformed, limits};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 
-use crate::app::{App, queue_name};
+use crate::app::{ARCHIVE, App, queue_name};
 use crate::cluster::{Cluster, RECORDS};
 use crate::founding;
+use crate::operator::{AUTHORITIES, OWNERS};
+use cloister_wire::operator::{Admitted, Allowance};
+use cloister_wire::stored::Authorities;
 
 /// What the records of workers start with. No app has such a name.
 pub(crate) const WORKERS: &str = "~workers/";
@@ -33,7 +36,13 @@ pub(crate) type Workers = Arc<HashMap<WriterId, Enlisted>>;
 pub struct Keeper {
     cluster: Cluster,
     pub(crate) owners: Owners,
+    pub(crate) operator: Option<PublicKey>,
+    pub(crate) admitted: RwLock<Admitted>,
+    /// Counts the changes to those.
+    pub(crate) allowances: AtomicU64,
     pub(crate) records: Store,
+    /// Held while an edit is planned and made.
+    pub(crate) editing: tokio::sync::Mutex<()>,
     /// Held while the records are read or changed.
     progress: tokio::sync::Mutex<Progress>,
     /// Counts the looks at the records that have begun.
@@ -44,11 +53,21 @@ pub struct Keeper {
     pub(crate) commits: parking_lot::Mutex<(u64, Option<u64>)>,
     /// The records, decoded. Calls read this, and never wait for a write.
     apps: RwLock<HashMap<Label, Arc<App>>>,
-    /// The app of each queue.
-    queues: RwLock<HashMap<Name, Label>>,
+    index: RwLock<Index>,
     pub(crate) workers: watch::Sender<Workers>,
     /// Is told of each change to an app.
     pub changed: Notify,
+}
+
+/// What would otherwise take a look at every app.
+#[derive(Default)]
+struct Index {
+    /// The app of each queue.
+    queues: HashMap<Name, Label>,
+    /// By the name of its queue.
+    rings: HashMap<Name, Ring>,
+    take_certificates: BTreeSet<Label>,
+    need_tending: BTreeSet<Label>,
 }
 
 struct Progress {
@@ -79,9 +98,25 @@ impl Keeper {
         let is_keeper = launch.part.as_ref().is_some_and(|part| part.role == Role::Keeper);
         let owners = if is_keeper { Owners::Any } else { launch.owners.clone() };
         let progress = Progress { looked: (0, Ok(())), undecoded: BTreeSet::new() }.into();
-        let (begun, decoded, commits, apps, queues, workers, changed) = Default::default();
-        let keeper =
-            Self { cluster, owners, records, progress, begun, decoded, commits, apps, queues, workers, changed };
+        let (operator, (admitted, allowances, editing, begun, decoded, commits, apps, index, workers, changed)) =
+            (launch.operator, Default::default());
+        let keeper = Self {
+            cluster,
+            owners,
+            operator,
+            admitted,
+            allowances,
+            records,
+            editing,
+            progress,
+            begun,
+            decoded,
+            commits,
+            apps,
+            index,
+            workers,
+            changed,
+        };
         keeper.decode(&mut *keeper.progress.lock().await).await?;
         Ok(keeper)
     }
@@ -98,7 +133,7 @@ impl Keeper {
 
     /// The app whose queue the host knows by this name.
     pub fn app_of_queue(&self, queue: Name) -> Option<Arc<App>> {
-        let name = self.queues.read().get(&queue)?.clone();
+        let name = self.index.read().queues.get(&queue)?.clone();
         self.app(name.as_str())
     }
 
@@ -107,12 +142,35 @@ impl Keeper {
         self.apps.read().values().cloned().collect()
     }
 
-    /// The apps of `owner` that are not deleted, by name.
-    pub fn apps_of(&self, owner: PublicKey) -> Vec<Arc<App>> {
-        let live = |app: &&Arc<App>| app.record.owner == owner && app.record.key.is_some();
+    /// The apps whose rules know `key`, and that are not deleted, by name.
+    pub fn apps_of(&self, key: PublicKey) -> Vec<Arc<App>> {
+        let live = |app: &&Arc<App>| app.rules.knows(key) && app.record.key.is_some();
         let mut apps: Vec<_> = self.apps.read().values().filter(live).cloned().collect();
         apps.sort_by(|a, b| a.name.cmp(&b.name));
         apps
+    }
+
+    pub(crate) fn any_app(&self, is_it: impl Fn(&App) -> bool) -> bool {
+        self.apps.read().values().any(|app| is_it(app))
+    }
+
+    /// The apps that the steward has work to do for.
+    pub fn need_tending(&self) -> Vec<Label> {
+        self.index.read().need_tending.iter().cloned().collect()
+    }
+
+    /// Whether any app admits callers by their certificates.
+    pub fn takes_certificates(&self) -> bool {
+        !self.index.read().take_certificates.is_empty()
+    }
+
+    /// The one ring of the app with this first key, whether or not the records have it yet.
+    pub fn ring(&self, key: &SecretKey) -> Ring {
+        let rings = &mut self.index.write().rings;
+        if rings.len() == rings.capacity() {
+            rings.retain(|_, ring| ring.is_in_use());
+        }
+        rings.entry(queue_name(key)).or_insert_with(|| key.clone().into()).clone()
     }
 
     pub(crate) fn app_count(&self) -> usize {
@@ -185,6 +243,7 @@ impl Keeper {
             Some(keys) => undecoded.extend(keys.iter().map(group)),
             None => *undecoded = [Bytes::new()].into(),
         }
+        undecoded.retain(|prefix| !prefix.starts_with(ARCHIVE.as_bytes()));
         while let Some(prefix) = undecoded.first() {
             let (term, records) = (self.records.term(), self.scan(prefix).await?);
             // Else a change may have come between two pages.
@@ -197,36 +256,70 @@ impl Keeper {
         Ok(())
     }
 
+    /// Reads the records as this node has them.
+    pub async fn read(&self, read: &Read) -> Result<Found, StoreError> {
+        let session = Session::new(self.records.clone());
+        let found = session.read_local(read).await?;
+        session.settle().await.map(|()| found)
+    }
+
+    pub(crate) async fn row(&self, key: &Bytes) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.read(&Read::Key(key.clone())).await?.entries.pop().map(|(_, value)| value))
+    }
+
+    /// Those that start with `prefix`, but for the archive.
     pub(crate) async fn scan(&self, prefix: &Bytes) -> Result<BTreeMap<Bytes, Bytes>, StoreError> {
-        let (session, mut records, mut next) =
-            (Session::new(self.records.clone()), BTreeMap::new(), Some(Bytes::new()));
-        while let Some(from) = next {
-            let page = Read::Range { prefix: prefix.clone(), from, limit: limits::SCAN, values: true };
-            let found = session.read_local(&page).await?;
-            records.extend(found.entries);
+        let (mut records, mut next) = (BTreeMap::new(), Some(Bytes::new()));
+        while let Some(from) = next.filter(|from| from < ARCHIVE.as_bytes()) {
+            let found =
+                self.read(&Read::Range { prefix: prefix.clone(), from, limit: limits::SCAN, values: true }).await?;
+            records.extend(found.entries.into_iter().filter(|(key, _)| key < ARCHIVE.as_bytes()));
             next = found.next;
         }
-        session.settle().await.map(|()| records)
+        Ok(records)
     }
 
     fn adopt(&self, prefix: &[u8], records: &BTreeMap<Bytes, Bytes>) -> Result<(), Malformed> {
-        if WORKERS.as_bytes().starts_with(prefix) {
-            let rows = records.iter().filter(|(key, _)| key.starts_with(WORKERS.as_bytes()));
+        let under = |group: &'static str| {
+            let rows =
+                records.iter().filter_map(move |(key, value)| Some((key.strip_prefix(group.as_bytes())?, value)));
+            group.as_bytes().starts_with(prefix).then_some(rows)
+        };
+        if let Some(rows) = under(WORKERS) {
             let workers = rows.map(|(_, value)| Enlisted::decode(value).map(|it| (it.node, it)));
             self.workers.send_replace(Arc::new(workers.collect::<Result<_, _>>()?));
         }
+        if let Some(rows) = under(OWNERS) {
+            let key = |key| String::from_utf8_lossy(key).parse().map_err(|_| Malformed::Shape(Allowance::NAME));
+            *self.admitted.write() =
+                rows.map(|(name, value)| Ok((key(name)?, Allowance::decode(value)?))).collect::<Result<_, _>>()?;
+            self.allowances.fetch_add(1, SeqCst);
+        }
+        for (_, value) in under(AUTHORITIES).into_iter().flatten() {
+            *self.cluster.authorities.write() = Authorities::decode(value)?;
+        }
         for name in records.keys().filter_map(|key| App::name_in(key)).collect::<BTreeSet<_>>() {
-            let app = App::load(name.clone(), records, self.records.positions())?;
-            if self.app(name.as_str()).is_none_or(|old| old.record.counter != app.record.counter) {
-                let queue = app.record.key.as_ref().map(queue_name);
-                let old = self.apps.write().insert(name.clone(), Arc::new(app));
-                let mut queues = self.queues.write();
-                old.and_then(|old| queues.remove(&queue_name(old.record.key.as_ref()?)));
-                queues.extend(queue.map(|queue| (queue, name)));
-                self.changed.notify_waiters();
+            let app = App::load(name.clone(), records)?;
+            if self.app(name.as_str()).is_none_or(|old| old.stamp() != app.stamp()) {
+                self.insert(app);
             }
         }
         Ok(())
+    }
+
+    fn insert(&self, mut app: App) {
+        (app.ring, app.positions) = (app.record.key.as_ref().map(|key| self.ring(key)), self.records.positions());
+        app.ring.iter().for_each(|ring| ring.update(&app.record.later_keys, app.record.floor));
+        let (app, index) = (Arc::new(app), &mut *self.index.write());
+        let old = self.apps.write().insert(app.name.clone(), app.clone());
+        old.and_then(|old| index.queues.remove(&queue_name(old.record.key.as_ref()?)));
+        index.queues.extend(app.record.key.as_ref().map(|key| (queue_name(key), app.name.clone())));
+        for (set, is_in) in
+            [(&mut index.take_certificates, app.takes_certificates()), (&mut index.need_tending, app.needs_tending())]
+        {
+            let _ = if is_in { set.insert(app.name.clone()) } else { set.remove(&app.name) };
+        }
+        self.changed.notify_waiters();
     }
 
     /// The worker that has been here longest. It alone makes changes, sweeps and schedules, so that none of those race.

@@ -78,10 +78,16 @@ impl Link {
         &self.peer.1
     }
 
-    /// Passes on the request of a caller whose connection has that binding. It cannot pass for this node's own.
-    pub async fn pass_on(&self, mut request: Request<Body>, binding: Binding) -> Result<Response<Incoming>, Silence> {
+    /// Passes on the request of a caller whose connection has that binding and those certificates. It cannot pass for this node's own.
+    pub async fn pass_on(
+        &self,
+        mut request: Request<Body>,
+        binding: Binding,
+        certificates: Vec<HeaderValue>,
+    ) -> Result<Response<Incoming>, Silence> {
         // HTTP/2 drops whichever headers `Connection` names.
-        [CONNECTION, header::OWN].iter().for_each(|name| drop(request.headers_mut().remove(name)));
+        [CONNECTION, header::OWN, header::CERTIFICATE].iter().for_each(|name| drop(request.headers_mut().remove(name)));
+        request.headers_mut().extend(certificates.into_iter().map(|it| (header::CERTIFICATE, it)));
         request.headers_mut().insert(header::BINDING, binding.to_string().try_into().map_err(|_| Silence::Unsent)?);
         self.send(request).await
     }

@@ -5,6 +5,7 @@
 //! Internal to Cloister: this crate's interface changes without notice.
 #![forbid(unsafe_code)]
 
+mod callers;
 mod gateway;
 mod serve;
 mod worker;

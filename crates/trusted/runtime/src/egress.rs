@@ -49,21 +49,25 @@ impl Egress {
         if spec.egress.is_empty() {
             return Ok(None);
         }
-        let mut named = RootCertStore::empty();
-        for root in &spec.egress_roots {
-            named
-                .add(CertificateDer::from(&root[..]))
-                .map_err(|cause| format!("a certificate in `egress_roots` is bad: {cause}"))?;
-        }
-        let mut config = ClientConfig::builder_with_details(tls::provider(), Arc::new(FlooredClock(time_floor_ms)))
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| cause.to_string())?
-            .with_root_certificates(if named.is_empty() { BUILT_IN_ROOTS.clone() } else { Arc::new(named) })
-            .with_no_client_auth();
-        // A ticket would carry over from one call to the next.
-        config.resumption = Resumption::disabled();
-        Ok(Some(Self { origins: spec.egress.clone(), tls: Arc::new(config).into() }))
+        let tls = connector(&spec.egress_roots, time_floor_ms).map_err(|cause| format!("`egress_roots`: {cause}"))?;
+        Ok(Some(Self { origins: spec.egress.clone(), tls }))
     }
+}
+
+/// TLS to the outside, under these roots or else the built-in ones, and by a clock that has that floor.
+pub fn connector(roots: &[Bytes], time_floor_ms: u64) -> Result<TlsConnector, String> {
+    let mut named = RootCertStore::empty();
+    for root in roots {
+        named.add(CertificateDer::from(&root[..])).map_err(|cause| format!("a certificate is bad: {cause}"))?;
+    }
+    let mut config = ClientConfig::builder_with_details(tls::provider(), Arc::new(FlooredClock(time_floor_ms)))
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| cause.to_string())?
+        .with_root_certificates(if named.is_empty() { BUILT_IN_ROOTS.clone() } else { Arc::new(named) })
+        .with_no_client_auth();
+    // A ticket would carry over from one call to the next.
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config).into())
 }
 
 /// The host's clock, which cannot be turned back past the owner's last change.

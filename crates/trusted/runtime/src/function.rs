@@ -17,7 +17,7 @@ use crate::share::Share;
 pub struct Grants<'a> {
     /// The app's share of the node.
     pub share: Arc<Share>,
-    /// The app's secrets, of which the function gets those that it lists.
+    /// The secrets that the app has or is lent, of which the function gets those that it lists.
     pub secrets: &'a BTreeMap<String, Arc<str>>,
     /// The app's eventual buckets.
     pub eventual: &'a BTreeSet<Label>,
@@ -35,6 +35,8 @@ pub struct Function {
     pub(crate) share: Arc<Share>,
     /// Its settings and its secrets.
     pub(crate) config: BTreeMap<String, Arc<str>>,
+    /// The secrets in its environment.
+    pub(crate) secret_env: Vec<(String, Arc<str>)>,
     /// The buckets that it may open.
     pub(crate) buckets: BTreeMap<Label, Consistency>,
     pub(crate) mounts: Vec<Mount>,
@@ -56,11 +58,17 @@ impl Function {
         let mounts = spec.files.iter().zip(folders);
         let mounts =
             mounts.map(|((path, mount), folder)| Mount { path: path.clone(), folder, writable: mount.writable });
+        let placed = |places: &BTreeMap<String, String>| {
+            Vec::from_iter(
+                places.iter().filter_map(|(place, name)| Some((place.clone(), grants.secrets.get(name)?.clone()))),
+            )
+        };
         let kind = |name| if grants.eventual.contains(name) { Consistency::Eventual } else { Consistency::Strong };
         Ok(Self {
             buckets: spec.buckets.iter().map(|name| (name.clone(), kind(name))).collect(),
             egress: Egress::new(&spec, grants.time_floor_ms).map_err(CodeError::Invalid)?,
-            mounts: mounts.collect(),
+            mounts: mounts.chain(Mount::of_secrets(placed(&spec.secret_files))).collect(),
+            secret_env: placed(&spec.secret_env),
             name,
             spec,
             code,

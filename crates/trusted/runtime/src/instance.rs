@@ -171,9 +171,13 @@ impl Drop for Running {
             console.close(Some(failure.to_string()));
         }
         self.slot = None;
+        let (usage, mut tally) = (meter.usage(self.cpu.as_micros() as u64), meter.share.tally.lock());
+        tally.0 += 1;
+        tally.1 += usage;
+        drop(tally);
         self.ending.1 = Some(Report {
             failure: meter.failure(),
-            usage: meter.usage(self.cpu.as_micros() as u64),
+            usage,
             session: meter.session.clone(),
             earlier_calls: *earlier_calls,
             _turn: turn.clone(),

@@ -56,6 +56,7 @@ impl Sandbox {
         for (name, value) in &function.spec.env {
             wasi.env(name, value);
         }
+        wasi.envs(&function.secret_env);
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(RANDOM_BYTES);
         if function.spec.start_up {
             wasi.monotonic_clock(Clock::default());

@@ -62,6 +62,7 @@ pub struct Share {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) turns: Turns,
     pub(crate) dials: Arc<Semaphore>,
+    pub(crate) tally: Arc<Tally>,
     own: Budget,
     owners: Arc<Budget>,
 }
@@ -73,10 +74,10 @@ impl Runtime {
     }
 
     /// The share of one app: half of the node's.
-    pub fn share(self: &Arc<Self>, owners: Arc<Budget>) -> Arc<Share> {
+    pub fn share(self: &Arc<Self>, owners: Arc<Budget>, tally: Arc<Tally>) -> Arc<Share> {
         let own = Budget::new(self.budget.memory.limit, 2);
         let dials = Arc::new(Semaphore::new(limits::APP_DIALS));
-        Arc::new(Share { runtime: self.clone(), turns: self.lanes.turns(), dials, own, owners })
+        Arc::new(Share { runtime: self.clone(), turns: self.lanes.turns(), dials, tally, own, owners })
     }
 }
 
@@ -118,3 +119,6 @@ impl Drop for Lease {
         self.share.pools(self.resource).iter().for_each(|pool| pool.give(self.amount));
     }
 }
+
+/// How many calls of an app have ended, and what they used.
+pub type Tally = parking_lot::Mutex<(u64, cloister_wire::receipt::Usage)>;

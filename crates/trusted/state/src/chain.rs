@@ -1,7 +1,7 @@
 //! The rules of a hash-chained log, free of I/O.
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, Name, Purpose, Sealed, SecretKey, Unauthentic, Writer};
+use cloister_crypto::{Digest, Name, Purpose, Ring, Sealed, Unauthentic, Writer};
 use cloister_wire::stored::Block;
 use cloister_wire::{Format, Malformed};
 
@@ -43,12 +43,12 @@ impl Tip {
 /// One log's key and name.
 #[derive(Clone)]
 pub(crate) struct Chain {
-    pub key: SecretKey,
+    pub key: Ring,
     pub name: Name,
 }
 
 impl Chain {
-    pub fn new(key: SecretKey) -> Self {
+    pub fn new(key: Ring) -> Self {
         Self { name: key.name("cloister log", &[]), key }
     }
 
@@ -56,7 +56,7 @@ impl Chain {
     pub fn extend(&self, writer: &Writer, tip: Tip, floor: u64, body: Bytes) -> (Sealed, Tip) {
         let previous = tip.previous.expect("a writer has read the block before its own");
         let block = Block { previous, floor, body }.encode();
-        let sealed = writer.seal(&self.key, Purpose::Block, &self.place(tip), &[&block]);
+        let sealed = writer.seal(&self.key.sealing(), Purpose::Block, &self.place(tip), &[&block]);
         let tip = tip.after(&sealed, floor);
         (sealed, tip)
     }
@@ -83,7 +83,7 @@ mod tests {
     #[test]
     fn block_is_accepted_only_in_its_own_log_place_and_history() {
         let writer = Writer::generate();
-        let chain = Chain { key: SecretKey::generate(), name: Name([1; 32]) };
+        let chain = Chain { key: cloister_crypto::SecretKey::generate().into(), name: Name([1; 32]) };
         let (first, after_first) = chain.extend(&writer, Tip::ORIGIN, 0, "a".into());
         let (second, after_second) = chain.extend(&writer, after_first, 1, "b".into());
         let (_, after_rival) = chain.extend(&writer, Tip::ORIGIN, 0, "z".into());

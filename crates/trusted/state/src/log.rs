@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, Sealed, SecretKey};
+use cloister_crypto::{Digest, Ring, Sealed};
 use cloister_wire::Format;
 use cloister_wire::host::Request;
 
@@ -27,7 +27,7 @@ pub struct Log {
 
 impl Log {
     /// The log that `key` seals and names, before its first block.
-    pub fn new(vault: Vault, key: SecretKey, what: &'static str) -> Self {
+    pub fn new(vault: Vault, key: Ring, what: &'static str) -> Self {
         Self { vault, chain: Chain::new(key), tip: Tip::ORIGIN, history: VecDeque::new(), what }
     }
 

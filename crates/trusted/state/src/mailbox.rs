@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cloister_crypto::{Name, Purpose, Sealed, SecretKey};
+use cloister_crypto::{Name, Purpose, Ring, Sealed};
 use cloister_wire::host::{Delivery, Fault, Reply, Request};
 use cloister_wire::run::Envelope;
 use cloister_wire::{Format, limits};
@@ -12,19 +12,20 @@ use crate::{StoreError, Vault};
 /// The queue of one app.
 pub struct Mailbox {
     vault: Vault,
-    key: SecretKey,
+    key: Ring,
     queue: Name,
 }
 
 impl Mailbox {
     /// The queue that the host calls `queue`, whose envelopes `key` seals.
-    pub fn new(vault: Vault, key: SecretKey, queue: Name) -> Self {
+    pub fn new(vault: Vault, key: Ring, queue: Name) -> Self {
         Self { vault, key, queue }
     }
 
     /// Seals an envelope, and has the host keep it.
     pub async fn push(&self, envelope: &Envelope) -> Result<(), StoreError> {
-        let envelope = self.vault.writer.seal(&self.key, Purpose::Envelope, &self.queue.0, &[&envelope.encode()]);
+        let envelope =
+            self.vault.writer.seal(&self.key.sealing(), Purpose::Envelope, &self.queue.0, &[&envelope.encode()]);
         self.vault.write(Request::Push { queue: self.queue, envelope }).await
     }
 

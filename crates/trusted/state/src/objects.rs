@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, Name, Purpose, SecretKey};
+use cloister_crypto::{Digest, Name, Purpose, Ring};
 use cloister_wire::host::{Object, Reply, Request};
 use cloister_wire::limits;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,15 +24,15 @@ const LIST_PAGES: usize = 64;
 #[derive(Clone)]
 pub struct Shelf {
     vault: Vault,
-    key: SecretKey,
+    key: Ring,
     purpose: Purpose,
     space: Name,
 }
 
 impl Shelf {
     /// The shelf in `space`.
-    pub fn new(vault: Vault, key: SecretKey, purpose: Purpose, space: Name) -> Self {
-        Self { vault, key, purpose, space }
+    pub fn new(vault: Vault, key: impl Into<Ring>, purpose: Purpose, space: Name) -> Self {
+        Self { vault, key: key.into(), purpose, space }
     }
 
     /// What its objects are sealed for.
@@ -50,7 +50,8 @@ impl Shelf {
         let header = [&[VERSION][..], &Digest::of(value).0, &(value.len() as u64).to_be_bytes()].concat();
         let put = async |part: u32| {
             let bytes = value.chunks(limits::BLOB).nth(part as usize).unwrap_or_default();
-            let blob = self.vault.writer.seal(&self.key, self.purpose, &self.place(name, part), &[&header, bytes]);
+            let blob =
+                self.vault.writer.seal(&self.key.sealing(), self.purpose, &self.place(name, part), &[&header, bytes]);
             self.vault.write(Request::Put { object: self.object(name), part, blob }).await
         };
         stream::iter(1..parts(value.len())).map(&put).buffer_unordered(PIPELINE).try_collect::<()>().await?;

@@ -43,6 +43,10 @@ impl StoreError {
         Self::refused(Cause::Unavailable, "a lock, lease or slot that the call held has been lost")
     }
 
+    pub(crate) fn halted() -> Self {
+        Self::refused(Cause::Unavailable, "the app is moving to another cluster")
+    }
+
     pub(crate) fn unchecked() -> Self {
         Self::refused(Cause::TooLarge, "the transaction has read too much to be checked")
     }
@@ -77,13 +81,19 @@ pub struct Vault {
     refusals: Arc<AtomicU64>,
     clock: Clock,
     witnesses: Arc<OnceLock<Arc<dyn Witnesses>>>,
+    is_inherited: bool,
 }
 
 impl Vault {
     /// Starts a new writer.
     pub fn new(host: Host) -> Self {
         let (refusals, clock, witnesses) = Default::default();
-        Self { host, writer: Arc::new(Writer::generate()), refusals, clock, witnesses }
+        Self { host, writer: Arc::new(Writer::generate()), refusals, clock, witnesses, is_inherited: false }
+    }
+
+    /// What a lost cluster has stored. It can only be read, and no witness speaks for it.
+    pub fn inherited(&self) -> Self {
+        Self { witnesses: Arc::default(), is_inherited: true, ..self.clone() }
     }
 
     /// From now on, a block of state counts only once most of `witnesses` have taken it.
@@ -97,7 +107,8 @@ impl Vault {
 
     /// The era of those witnesses.
     pub fn era(&self) -> Era {
-        self.witnesses().map(Witnesses::era).unwrap_or_default()
+        let after_all = Era { number: u32::MAX, restart: None };
+        if self.is_inherited { after_all } else { self.witnesses().map(Witnesses::era).unwrap_or_default() }
     }
 
     /// The node's timer for leases.
@@ -116,6 +127,11 @@ impl Vault {
     /// Has the host publish a cluster's birth.
     pub async fn found(&self, genesis: Genesis) -> Result<(), StoreError> {
         self.write(Request::Found(genesis)).await
+    }
+
+    /// What seals all that this run of the node gives the host.
+    pub fn writer(&self) -> &Writer {
+        &self.writer
     }
 
     /// The id of this run of the node.
@@ -147,6 +163,7 @@ impl Vault {
         request: Request,
         pick: impl FnOnce(Reply) -> Option<T>,
     ) -> Result<T, StoreError> {
+        let request = if self.is_inherited { Request::Inherited(request.into()) } else { request };
         let reply = self.host.ask(request).await.map_err(StoreError::Fault)?;
         pick(reply).ok_or_else(|| self.tampered("an answer of its store", "it does not fit the request"))
     }

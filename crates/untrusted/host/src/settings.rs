@@ -60,6 +60,8 @@ pub struct Settings {
     pub release: Option<Bytes>,
     /// Its part in a cluster of many machines.
     pub part: Option<Part>,
+    /// The key that may give an operator's orders.
+    pub operator: Option<PublicKey>,
 }
 
 impl Settings {
@@ -81,6 +83,7 @@ impl Settings {
             mirror: None,
             release: None,
             part: None,
+            operator: None,
         }
     }
 
@@ -114,6 +117,7 @@ impl Settings {
             compile_ms: self.compile_time.as_millis().try_into().unwrap_or(u64::MAX),
             compile_memory: self.compile_memory,
             part: self.part.clone(),
+            operator: self.operator,
         })
     }
 }

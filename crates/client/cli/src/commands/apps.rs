@@ -1,9 +1,9 @@
-//! `cloister apps`, `rollback`, `delete` and `new-era`.
+//! `cloister apps`, `rollback`, `delete`, `rotate-key` and `new-era`.
 
-use cloister_client::Result;
+use cloister_client::{Intent, Result};
 use cloister_wire::Label;
 use cloister_wire::api::AppInfo;
-use cloister_wire::manifest::Access;
+use cloister_wire::change::Action;
 
 use crate::Context;
 use crate::output::note;
@@ -26,33 +26,34 @@ pub async fn list(context: &Context) -> Result<()> {
     };
     let mut rows = vec![row(["APP", "VERSION", "ACCESS", "FUNCTIONS"])];
     for (app, details) in apps.iter().filter_map(|app| Some((app, app.details.as_ref()?))) {
-        let access = match details.access {
-            Access::Owner => "owner",
-            Access::Public => "public",
-        };
         let functions: Vec<_> = details.functions.iter().chain(&details.workflows).map(Label::as_str).collect();
         let functions =
             if app.awaits.is_some() { "frozen: see `cloister new-era`".into() } else { functions.join(", ") };
-        rows.push(row([app.name.as_str(), &version(app), access, &functions]));
+        rows.push(row([app.name.as_str(), &version(app), &details.access.to_string(), &functions]));
     }
     context.output.report(&apps, rows.join("\n"))
 }
 
 pub async fn rollback(context: &Context, App { app }: App) -> Result<()> {
-    let info = context.connect().await?.rollback(&app).await?;
-    context.output.report(&info, format!("`{app}` is back at version {}", version(&info)))
+    context.change(Intent::rollback(&app), |info| format!("`{app}` is back at version {}", version(info))).await
 }
 
 pub async fn delete(context: &Context, App { app }: App) -> Result<()> {
-    let info = context.connect().await?.delete(&app).await?;
-    context.output.report(&info, format!("Deleted `{app}`. The name stays yours."))
+    context.change(Intent::new(&app, Action::Delete), |_| format!("Deleted `{app}`. The name stays yours.")).await
+}
+
+pub async fn rotate_key(context: &Context, App { app }: App) -> Result<()> {
+    let _waiting = crate::output::spinner("Sealing its data anew");
+    context
+        .change(Intent::new(&app, Action::RotateKey), |_| format!("`{app}` has a new key, and the old one is retired."))
+        .await
 }
 
 pub async fn new_era(context: &Context, App { app }: App) -> Result<()> {
-    let info = context.connect().await?.new_era(&app).await?;
-    let text =
-        format!("`{app}` goes on in era {}, at version {}. Check that its state is whole.", info.era, version(&info));
-    context.output.report(&info, text)
+    let done = |info: &AppInfo| {
+        format!("`{app}` goes on in era {}, at version {}. Check that its state is whole.", info.era, version(info))
+    };
+    context.change(Intent::new_era(&app), done).await
 }
 
 fn version(app: &AppInfo) -> String {

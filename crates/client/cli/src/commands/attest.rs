@@ -39,10 +39,9 @@ pub async fn attest(context: &Context, Arguments { url, trust, ca_out }: Argumen
         return Err(Error::from(refusal).help(format!("if you expect a new one, pass --cluster-id {}", cluster.id)));
     }
     if let Some(path) = ca_out {
-        let pem = pem::encode_config(
-            &pem::Pem::new("CERTIFICATE", cluster.ca.clone()),
-            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-        );
+        let all = [&cluster.ca, &cluster.next_ca].into_iter().filter(|der| !der.is_empty());
+        let all = Vec::from_iter(all.map(|der| pem::Pem::new("CERTIFICATE", der.clone())));
+        let pem = pem::encode_many_config(&all, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
         std::fs::write(&path, pem).map_err(|cause| Error::file(&path, cause))?;
     }
     home.save(&name, &cluster, true)?;

@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cloister_client::body::{self, Body};
-use cloister_client::{Error, Result, Target, check_answer};
+use cloister_client::{Callee, Error, Result, Target, check_answer};
 use cloister_crypto::{Hasher, PublicKey};
 use cloister_verify::{Expected, Policy};
 use cloister_wire::AppId;
 use cloister_wire::api::header;
+use cloister_wire::manifest::Version;
 use cloister_wire::receipt::{CallId, Receipt};
 use futures::TryStreamExt;
-use http::header::CONTENT_LENGTH;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use http::{HeaderName, HeaderValue, Method, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -44,6 +45,12 @@ pub struct Arguments {
     /// Send nothing unless the app belongs to this key
     #[arg(long, value_name = "KEY")]
     owner: Option<PublicKey>,
+    /// Have the node refuse the call unless the app runs this version
+    #[arg(long, value_name = "HEX")]
+    version: Option<Version>,
+    /// Call with this token, or JWT
+    #[arg(long, env = "CLOISTER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
     /// Fetch the call's receipt, check it, and write it to this file
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
@@ -62,12 +69,19 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
 }
 
 pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
-    let Arguments { target, data, header: headers, method, owner, receipt, queued, inbox } = arguments;
+    let Arguments { target, data, header: headers, method, owner, version, token, receipt, queued, inbox } = arguments;
     let method = method.unwrap_or(if data.is_some() { Method::POST } else { Method::GET });
     let sent = Arc::new(Mutex::new(receipt.as_ref().map(|_| Hasher::default())));
     let mut request = with_body(data, sent.clone()).await?;
     (*request.method_mut(), *request.uri_mut()) = (method, target.path.clone().into());
     headers.into_iter().for_each(|(name, value)| _ = request.headers_mut().append(name, value));
+    for (name, value) in [
+        (header::VERSION, version.map(|it| it.to_string())),
+        (AUTHORIZATION, token.map(|it| format!("Bearer {}", it.trim()))),
+    ] {
+        let value = value.map(HeaderValue::try_from).transpose().map_err(|_| Error::usage("--token is no token"))?;
+        request.headers_mut().extend(value.map(|value| (name, value)));
+    }
     if queued {
         return super::queue::submit(context, &target, owner, inbox, request).await;
     }
@@ -79,15 +93,15 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
         request.headers_mut().insert(header::RECEIPT, HeaderValue::from_static("1"));
     }
 
-    let connection = context.connect().await?;
-    let app = connection.identify(&target.app, owner).await?;
-    let response = connection.call(app, request).await?;
+    let mut callee = Callee { app: target.app.clone(), owner, open: None };
+    let response = context.client()?.call(&mut callee, request, |_, _| Ok(())).await?;
+    let (connection, app) = callee.open.ok_or_else(|| Error::failed("the connection has gone"))?;
     let status = response.status();
     let id = response.headers().get(header::CALL).and_then(|id| id.to_str().ok()?.parse::<CallId>().ok());
     let mut output = receipt.as_ref().map(|_| Hasher::default());
     let is_writing = response.headers().contains_key(header::WRITING);
     let delivered = deliver(response, &mut output).await;
-    if is_writing && let Err(error) = connection.renew_marks(&target.app).await {
+    if is_writing && let Err(error @ Error { moved: None, .. }) = connection.renew_marks(&target.app).await {
         note(format!("warning: no mark covers what the call wrote after its headers: {error}"));
     }
 
@@ -98,6 +112,7 @@ pub async fn call(context: &Context, arguments: Arguments) -> Result<()> {
         let receipt = connection.receipt(&target.app, id).await?;
         let expected = Expected {
             owner,
+            version,
             input: sent.lock().take(),
             output: output.filter(|_| delivered.is_ok()),
             ..Expected::default()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cloister_client::project::{MANIFEST, Package, Project, Source};
-use cloister_client::{Connection, Error, Result};
+use cloister_client::{Connection, Error, Intent, Result};
 use cloister_wire::Label;
 use cloister_wire::api::AppInfo;
 use cloister_wire::manifest::Access;
@@ -23,11 +23,17 @@ pub struct Arguments {
     /// For one file: let anyone call it
     #[arg(long, requires = "name")]
     public: bool,
+    /// For one file: let it run where one failure loses it for good
+    #[arg(long, requires = "name")]
+    disposable: bool,
 }
 
 pub async fn deploy(context: &Context, arguments: Arguments) -> Result<()> {
     let package = project(arguments)?.package()?;
-    let connection = context.connect().await?;
+    if context.proposal.is_some() {
+        return context.attempt(&Intent::deploy(&package)).await.map(drop);
+    }
+    let connection = context.find(&package.manifest().name).await?;
     let app = upload(&connection, &package).await?;
 
     let (manifest, url) = (package.manifest(), &connection.cluster().url);
@@ -37,6 +43,7 @@ pub async fn deploy(context: &Context, arguments: Arguments) -> Result<()> {
             app.name,
             match manifest.access {
                 Access::Owner => "only you",
+                Access::Keys => "you and its callers",
                 Access::Public => "anyone",
             }
         ),
@@ -48,7 +55,7 @@ pub async fn deploy(context: &Context, arguments: Arguments) -> Result<()> {
     context.output.report(&app, text)
 }
 
-fn project(Arguments { path, name, public }: Arguments) -> Result<Project> {
+fn project(Arguments { path, name, public, disposable }: Arguments) -> Result<Project> {
     let is_folder = path.metadata().map_err(|cause| Error::file(&path, cause))?.is_dir();
     match name {
         None if is_folder => Project::read(&path),
@@ -57,7 +64,10 @@ fn project(Arguments { path, name, public }: Arguments) -> Result<Project> {
         Some(_) if is_folder => {
             Err(Error::usage(format!("--name is for one file; a folder's app is named in {MANIFEST}")))
         }
-        Some(name) => Project::single(name, if public { Access::Public } else { Access::Owner }, Source::new(path)),
+        Some(name) => {
+            let access = if public { Access::Public } else { Access::Owner };
+            Ok(Project { disposable, ..Project::single(name, access, Source::new(path))? })
+        }
     }
 }
 
@@ -65,7 +75,8 @@ fn project(Arguments { path, name, public }: Arguments) -> Result<Project> {
 pub async fn upload(connection: &Connection, package: &Package) -> Result<AppInfo> {
     let bar = progress("Uploading", 0);
     let shown = bar.clone();
-    let deployed = connection.deploy(package, move |sent, total| {
+    let intent = Intent::deploy(package);
+    let deployed = connection.make(&intent, move |sent, total| {
         shown.set_length(total);
         shown.set_position(sent);
         shown.set_message(if sent < total { "Uploading" } else { "Compiling" });
@@ -74,7 +85,13 @@ pub async fn upload(connection: &Connection, package: &Package) -> Result<AppInf
     bar.finish_and_clear();
 
     let app = deployed?;
-    let listed: BTreeSet<_> = package.manifest().functions.values().flat_map(|function| &function.secrets).collect();
+    let listed: BTreeSet<_> = package
+        .manifest()
+        .functions
+        .values()
+        .flat_map(|function| function.all_secrets())
+        .filter(|name| !name.contains('/'))
+        .collect();
     for secret in listed.into_iter().filter(|secret| !app.details.iter().any(|app| app.secrets.contains(secret))) {
         note(format!("warning: the secret `{secret}` is not set\nhelp: cloister secret set {} {secret}", app.name));
     }

@@ -18,8 +18,17 @@ use crate::output::{progress, write};
 /// Bytes past which an import ends a batch. With one more row, it is still within the limit on writes.
 const BATCH: usize = 512 * limits::KIB as usize;
 
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// A permit that the app's board has approved (may be repeated, for its copies)
+    #[arg(long, global = true, value_name = "FILE")]
+    approved: Vec<PathBuf>,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Command {
+enum Command {
     /// Write a key's value to stdout, untouched
     Get(Key),
     /// Set a key
@@ -32,6 +41,13 @@ pub enum Command {
     },
     /// Delete a key
     Delete(Key),
+    /// Delete the keys and arrays that start with a prefix, and have the host drop all that is deleted
+    Erase {
+        #[command(flatten)]
+        place: Place,
+        /// The prefix
+        prefix: OsString,
+    },
     /// List keys, in order
     List {
         #[command(flatten)]
@@ -81,46 +97,64 @@ impl Key {
         Section::Values.key(&self.place.bucket, self.key.as_bytes())
     }
 
-    async fn write(&self, context: &Context, value: Option<Bytes>, done: &str) -> Result<()> {
+    async fn write(&self, (context, approved): (&Context, &[PathBuf]), value: Option<Bytes>, done: &str) -> Result<()> {
         check_row(&self.whole(), value.as_deref()).map_err(Error::usage)?;
-        context.connect().await?.query(&self.place.app, &Query::Write(vec![(self.whole(), value)])).await?;
+        context
+            .permitted(&self.place.app, approved)
+            .await?
+            .query(&self.place.app, &Query::Write(vec![(self.whole(), value)]))
+            .await?;
         context.output.report(&Line::of(&self.whole(), None), format!("{done} {:?}.", self.key))
     }
 }
 
-pub async fn kv(context: &Context, command: Command) -> Result<()> {
+pub async fn kv(context: &Context, Arguments { command, approved }: Arguments) -> Result<()> {
+    let (access, connect) = ((context, &approved[..]), async |app: &Label| context.permitted(app, &approved).await);
     match command {
         Command::Get(key) => {
-            let found = context.connect().await?.query(&key.place.app, &Query::Read(Read::Key(key.whole()))).await?;
+            let found =
+                connect(&key.place.app).await?.query(&key.place.app, &Query::Read(Read::Key(key.whole()))).await?;
             let absent = || Error::failed(format!("bucket `{}` has no key {:?}", key.place.bucket, key.key));
             let (key, value) = found.entries.first().ok_or_else(absent)?;
             if context.output.json { context.output.report(&Line::of(key, Some(value)), "") } else { write(value) }
         }
-        Command::Set { key, value: Some(value) } => key.write(context, Some(value.into_vec().into()), "Set").await,
+        Command::Set { key, value: Some(value) } => key.write(access, Some(value.into_vec().into()), "Set").await,
         Command::Set { key, value: None } => {
             let mut value = Vec::new();
             io::stdin().take(2 * limits::VALUE).read_to_end(&mut value).map_err(Error::usage)?;
-            key.write(context, Some(value.into()), "Set").await
+            key.write(access, Some(value.into()), "Set").await
         }
-        Command::Delete(key) => key.write(context, None, "Deleted").await,
+        Command::Delete(key) => key.write(access, None, "Deleted").await,
+        Command::Erase { prefix, .. } if prefix.is_empty() => {
+            Err(Error::usage("the prefix is empty, and would erase the whole bucket"))
+        }
+        Command::Erase { place: Place { app, bucket }, prefix } => {
+            let found = connect(&app).await?.query(&app, &Query::Erase(bucket, prefix.into_vec().into())).await?;
+            let count = found
+                .entries
+                .first()
+                .and_then(|(_, count)| count.first_chunk())
+                .map_or(0, |it| u64::from_be_bytes(*it));
+            context.output.report(&json!({ "erased": count }), format!("Erased {count} rows."))
+        }
         Command::List { place, prefix } => {
             let prefix = Section::Values.key(&place.bucket, prefix.unwrap_or_default().as_bytes());
             let print = |key: &[u8], _: &[u8]| {
                 let text = String::from_utf8_lossy(&key[place.bucket.as_str().len() + 1..]).replace('\n', "\\n");
                 context.output.report(&Line::of(key, None), text)
             };
-            each(&context.connect().await?, &place.app, prefix, false, print).await
+            each(&connect(&place.app).await?, &place.app, prefix, false, print).await
         }
         Command::Export(Whole { app, bucket }) => {
             let sections = |bucket| [Section::Values, Section::Arrays].map(|section| section.key(&bucket, &[])).into();
-            let (connection, lines) = (context.connect().await?, crate::Output { json: true });
+            let (connection, lines) = (connect(&app).await?, crate::Output { json: true });
             for prefix in bucket.map_or(vec![Bytes::new()], sections) {
                 each(&connection, &app, prefix, true, |key, value| lines.report(&Line::of(key, Some(value)), ""))
                     .await?;
             }
             Ok(())
         }
-        Command::Import { whole, file } => import(context, whole, file.as_deref().filter(|path| *path != "-")).await,
+        Command::Import { whole, file } => import(access, whole, file.as_deref().filter(|path| *path != "-")).await,
     }
 }
 
@@ -141,7 +175,11 @@ async fn each(
     Ok(())
 }
 
-async fn import(context: &Context, Whole { app, bucket }: Whole, path: Option<&Path>) -> Result<()> {
+async fn import(
+    (context, approved): (&Context, &[PathBuf]),
+    Whole { app, bucket }: Whole,
+    path: Option<&Path>,
+) -> Result<()> {
     let name = path.unwrap_or("stdin".as_ref());
     // It is read twice: once to check it, and once to send it.
     let copy = || {
@@ -160,7 +198,8 @@ async fn import(context: &Context, Whole { app, bucket }: Whole, path: Option<&P
     };
     rows("Checking")?.try_for_each(|row| row.map(drop)).map_err(|error| error.help("nothing was imported"))?;
 
-    let (connection, mut rows, mut imported) = (context.connect().await?, rows("Importing")?.peekable(), 0);
+    let (connection, mut rows, mut imported) =
+        (context.permitted(&app, approved).await?, rows("Importing")?.peekable(), 0);
     loop {
         let (mut writes, mut size) = (Vec::new(), 0);
         while size < BATCH
@@ -188,8 +227,7 @@ pub struct Loss {
 }
 
 pub fn accept_loss(context: &Context, Loss { app }: Loss) -> Result<()> {
-    let home = Home::locate()?;
-    let forgotten = home.forget_marks(home.cluster(context.cluster.as_deref())?.1.id, &app)?;
+    let forgotten = Home::locate()?.forget_marks(context.client()?.of(&app)?.saved().id, &app)?;
     let text = if forgotten { "is forgotten: you go on from what the node has" } else { "was empty already" };
     context
         .output

@@ -18,12 +18,15 @@ pub struct Arguments {
     /// Keep printing lines as they come
     #[arg(long, short)]
     follow: bool,
+    /// A permit that the app's board has approved (may be repeated, for its copies)
+    #[arg(long, value_name = "FILE", conflicts_with = "follow")]
+    approved: Vec<std::path::PathBuf>,
 }
 
-pub async fn logs(context: &Context, Arguments { app, follow }: Arguments) -> Result<()> {
+pub async fn logs(context: &Context, Arguments { app, follow, approved }: Arguments) -> Result<()> {
     let client = context.client()?;
     let print = |line: &LogLine| context.output.report(line, in_words(line));
-    let connection = client.connect().await?;
+    let connection = context.permitted(&app, &approved).await?;
     // The end is fixed by the first page, or a busy app's log would never be done.
     let (mut from, mut end) = (0, u64::MAX);
     while from < end {
@@ -31,7 +34,7 @@ pub async fn logs(context: &Context, Arguments { app, follow }: Arguments) -> Re
         page.lines.iter().try_for_each(print)?;
         (from, end) = (page.next, end.min(page.end));
     }
-    if follow { Err(self::follow(&client, &app, from, print).await) } else { Ok(()) }
+    if follow { Err(self::follow(client, &app, from, print).await) } else { Ok(()) }
 }
 
 /// Prints an app's lines from a position on, through restarts of the node, until something else fails.
@@ -41,7 +44,7 @@ pub async fn follow(client: &Client, app: &Label, mut from: u64, print: impl Fn(
         let page = async {
             let connection = match open.take().filter(cloister_client::Connection::is_usable) {
                 Some(connection) => connection,
-                None => client.connect().await?,
+                None => client.find(app).await?,
             };
             let page = connection.logs(app, from, true).await?;
             open = Some(connection);
@@ -52,7 +55,7 @@ pub async fn follow(client: &Client, app: &Label, mut from: u64, print: impl Fn(
                 Ok(()) => (from, told) = (page.next, false),
                 Err(error) => return error,
             },
-            Err(error @ Error { kind: Kind::Failed, cause: None | Some(Cause::Unavailable), .. }) => {
+            Err(error @ Error { kind: Kind::Failed, cause: None | Some(Cause::Unavailable | Cause::Moved), .. }) => {
                 if !std::mem::replace(&mut told, true) {
                     note(format!("warning: {error}; trying again"));
                 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use cloister_client::Result;
+use cloister_client::{Client, Home, Result};
 
 use crate::output::{line, note};
 use crate::{Context, local, relay};
@@ -17,7 +17,7 @@ pub struct Arguments {
 
 pub async fn proxy(context: &Context, Arguments { listen }: Arguments) -> Result<()> {
     let (listener, address) = relay::bind(listen).await?;
-    let (client, stop) = (context.client()?, local::stop_signal()?);
+    let (client, stop) = (Client::new(Home::locate()?, context.cluster.as_deref())?, local::stop_signal()?);
     note(format!("Calls go to {}, in your name.", client.connect().await?.cluster().url));
     line(format!("ready http://{address}"))?;
     tokio::select! {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use cloister_client::body::Body;
 use cloister_client::{Connection, Error, Kind, Result, Target, Ticket, write_whole};
 use cloister_crypto::{Hasher, PublicKey};
-use cloister_verify::{Expected, Refusal};
+use cloister_verify::{Expected, Policy, Refusal};
 use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::queue::{CallInfo, Status};
 use cloister_wire::receipt::{CallId, Receipt};
@@ -40,17 +40,21 @@ pub async fn submit(
         false => Error::usage(format!("cannot read the body: {cause}")),
     })?;
     let (client, request) = (context.client()?, Request::from_parts(head, body.to_bytes()));
-    let (ticket, status) = match (client.connect().await, inbox) {
-        (Ok(connection), _) => {
-            connection.learn_inbox(&target.app, owner).await?;
-            let call = client.seal(target, owner, request)?;
-            let unsure = format!("if the node did record it, its id is {}", call.ticket);
-            let recorded =
-                connection.submit(&call).await.map_err(|it| if it.cause.is_none() { it.help(unsure) } else { it })?;
-            (Ticket { id: recorded.id, ..call.ticket }, recorded.status)
-        }
+    let submit = async |connection: Connection| {
+        connection.learn_inbox(&target.app, owner).await?;
+        let call = client.of(&target.app)?.seal(target, owner, request.clone())?;
+        let unsure = format!("if the node did record it, its id is {}", call.ticket);
+        let recorded =
+            connection.submit(&call).await.map_err(|it| if it.cause.is_none() { it.help(unsure) } else { it })?;
+        Ok((Ticket { id: recorded.id, ..call.ticket }, recorded.status))
+    };
+    let (ticket, status) = match (client.find(&target.app).await, inbox) {
+        (Ok(connection), _) => match submit(connection).await {
+            Err(Error { moved: Some(_), .. }) => submit(client.find(&target.app).await?).await?,
+            submitted => submitted?,
+        },
         (Err(Error { kind: Kind::Failed, .. }), Some(url)) => {
-            let call = client.seal(target, owner, request)?;
+            let call = client.of(&target.app)?.seal(target, owner, request)?;
             let left = cloister_host::leave_at_inbox(&url, call.queue, &call.submission);
             left.map_err(|cause| {
                 Error::failed(format!("no node answers, and {url} did not take the request: {cause}"))
@@ -84,10 +88,9 @@ pub async fn result(
     let bytes = answer.receipt.unwrap_or_default();
     let (receipt, mut output) = (Receipt::decode(&bytes).map_err(Refusal::from)?, Hasher::default());
     output.update(&answer.body);
-    let stated = connection
-        .cluster()
-        .policy
-        .verify_receipt(&receipt, Expected { output: Some(output), ..Expected::default() })?;
+    // It may have ended on the cluster that the app has come from.
+    let policy = Policy { cluster: None, ..connection.cluster().policy.clone() };
+    let stated = policy.verify_receipt(&receipt, Expected { output: Some(output), ..Expected::default() })?;
     if (stated.app, stated.claims.call) != (connection.identify(&ticket.app, None).await?, CallId(ticket.id.0).digest())
     {
         return Err(Error::trust("the node gave the result of another call"));
@@ -113,7 +116,7 @@ async fn ended(context: &Context, ticket: &Ticket, wait: bool) -> Result<(Connec
     let (client, _waiting, mut failures) = (context.client()?, wait.then(|| spinner("Waiting for the call")), 0);
     loop {
         let asked = async {
-            let connection = client.connect().await?;
+            let connection = client.find(&ticket.app).await?;
             connection.status(ticket, wait).await.map(|call| (connection, call))
         };
         match asked.await {
@@ -124,9 +127,11 @@ async fn ended(context: &Context, ticket: &Ticket, wait: bool) -> Result<(Connec
                     Error::failed(format!("the call has not ended: it is {}", state(&call))).help("pass --wait")
                 );
             }
-            Err(Error { kind: Kind::Failed, cause: None | Some(Cause::NotFound | Cause::Unavailable), .. })
-                if wait && failures < PATIENCE =>
-            {
+            Err(Error {
+                kind: Kind::Failed,
+                cause: None | Some(Cause::NotFound | Cause::Unavailable | Cause::Moved),
+                ..
+            }) if wait && failures < PATIENCE => {
                 failures += 1;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -145,7 +150,7 @@ pub struct ListArguments {
 }
 
 pub async fn list(context: &Context, ListArguments { app, failed }: ListArguments) -> Result<()> {
-    let (connection, mut after, mut is_empty) = (context.connect().await?, None, true);
+    let (connection, mut after, mut is_empty) = (context.find(&app).await?, None, true);
     connection.learn_inbox(&app, None).await?;
     while let page @ [.., last] = &connection.calls(&app, after).await?[..] {
         after = Some(last.id);

@@ -13,7 +13,7 @@ use cloister_wire::{Label, Origin, limits};
 
 use crate::local::halted;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Shared servers")]
 pub struct ServerFlags {
     /// The NATS servers that hold a cluster's logs and queues, as nats://[USER:PASSWORD@]HOST:PORT
@@ -40,6 +40,12 @@ pub struct ServerFlags {
     /// What tells it from other clusters on the same NATS
     #[arg(long, value_name = "NAME", default_value = "cloister")]
     name: Label,
+    /// The --name of a lost cluster on those servers, from which owners can recover their apps
+    #[arg(long, value_name = "NAME", requires = "restore_s3")]
+    restore_name: Option<Label>,
+    /// That cluster's --s3
+    #[arg(long, value_name = "URL", requires = "restore_name")]
+    restore_s3: Option<String>,
 }
 
 impl ServerFlags {
@@ -47,19 +53,29 @@ impl ServerFlags {
         !self.nats.is_empty() || self.s3.is_some()
     }
 
-    pub async fn open(self, folder: &DataFolder, stores: bool) -> Result<Shared> {
+    pub fn restores(&self) -> bool {
+        self.restore_name.is_some()
+    }
+
+    pub async fn open_lost(&self, folder: &DataFolder) -> Result<Shared> {
+        let name = self.restore_name.clone().unwrap_or(self.name.clone());
+        Self { name, s3: self.restore_s3.clone(), ..self.clone() }.open(folder, true).await
+    }
+
+    pub async fn open(&self, folder: &DataFolder, stores: bool) -> Result<Shared> {
         if self.nats.is_empty() || stores && self.s3.is_none() {
             return Err(Error::usage("a cluster of many machines needs --nats, and for all but a witness --s3"));
         }
+        let Self { name, nats, nats_credentials, nats_ca, nats_monitor, s3, s3_endpoint, .. } = self.clone();
         let servers = Servers {
-            name: self.name,
-            nats: self.nats,
-            nats_credentials: self.nats_credentials,
-            nats_ca: self.nats_ca,
-            nats_monitors: self.nats_monitor,
+            name,
+            nats,
+            nats_credentials,
+            nats_ca,
+            nats_monitors: nats_monitor,
             replicas: self.nats_replicas.into(),
-            s3: self.s3.filter(|_| stores),
-            s3_endpoint: self.s3_endpoint,
+            s3: s3.filter(|_| stores),
+            s3_endpoint,
             s3_key: None,
         };
         Shared::open(&servers, folder).await.map_err(halted)

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use cloister_client::project::{parse_size, parse_time, read_file};
 use cloister_client::{Error, Result};
 use cloister_crypto::PublicKey;
-use cloister_host::{DataFolder, Inbox, Launcher, Node, Settings, Store, Vm, needs, serve_metrics};
+use cloister_host::{DataFolder, Embedded, Heir, Inbox, Launcher, Node, Settings, Store, Vm, needs, serve_metrics};
 use cloister_link::net::Door;
 use cloister_wire::roster::{Platform, Release, Role};
 use cloister_wire::{Format, Signed, limits};
@@ -57,6 +57,12 @@ pub struct Arguments {
     /// Let this owner deploy (may be repeated) [default: anyone on loopback, and nobody elsewhere]
     #[arg(long, value_name = "KEY")]
     admit: Vec<PublicKey>,
+    /// Let this key run `cloister operator`
+    #[arg(long, value_name = "KEY")]
+    operator: Option<PublicKey>,
+    /// The folder of a lost cluster, from which owners can recover their apps
+    #[arg(long, value_name = "DIR")]
+    restore: Option<PathBuf>,
     /// The address by which callers know the node, if it stands behind address translation
     #[arg(long, value_name = "IP")]
     public_ip: Option<IpAddr>,
@@ -101,6 +107,7 @@ pub async fn up(mut arguments: Arguments) -> Result<()> {
         public_ip: arguments.public_ip,
         owner: arguments.owner,
         admit: arguments.admit,
+        operator: arguments.operator,
         memory: arguments.memory,
         code_memory: arguments.code_memory,
         quota: arguments.quota.unwrap_or(limits::QUOTA),
@@ -109,18 +116,40 @@ pub async fn up(mut arguments: Arguments) -> Result<()> {
         compile_memory: arguments.compile_memory.unwrap_or(limits::COMPILE_MEMORY),
     };
     let addresses = (arguments.metrics, arguments.inbox);
+    let lost = arguments.restore.as_deref().map(open_lost).transpose()?;
     let Some(part) = settings.part.clone() else {
-        if arguments.servers.are_given() {
+        if arguments.servers.are_given() && !arguments.servers.restores() {
             return Err(
                 Error::usage("--nats and --s3 are for a cluster of many machines").help("give this node a --role")
             );
         }
         let (folder, store) = local::open(&arguments.data)?;
+        let store = heir(store, lost.as_ref(), &arguments.servers, &folder).await?;
         return serve(folder, store, &settings, addresses, |_| ()).await;
     };
     let folder = DataFolder::open(&arguments.data).map_err(halted)?;
     let store = arguments.servers.open(&folder, part.role != Role::Witness).await?;
-    serve(folder, store, &settings, addresses, |store| store.announce(part.role, part.address)).await
+    let store = heir(store, lost.as_ref(), &arguments.servers, &folder).await?;
+    serve(folder, store, &settings, addresses, |store| store.own.announce(part.role, part.address)).await
+}
+
+fn open_lost(path: &Path) -> Result<(DataFolder, Embedded)> {
+    let absent =
+        || Error::usage(format!("--restore {}: it is not the folder of a cluster of one machine", path.display()));
+    path.join("logs.sqlite").is_file().then(|| local::open(path)).ok_or_else(absent)?
+}
+
+async fn heir<S>(
+    own: S,
+    lost: Option<&(DataFolder, Embedded)>,
+    servers: &ServerFlags,
+    folder: &DataFolder,
+) -> Result<Heir<S>> {
+    Ok(match lost {
+        Some((_, old)) => Heir::new(own).of(old.clone()),
+        None if servers.restores() => Heir::new(own).of(servers.open_lost(folder).await?),
+        None => Heir::new(own),
+    })
 }
 
 async fn serve<S: Store + Inbox>(
@@ -148,7 +177,12 @@ async fn serve<S: Store + Inbox>(
         note("warning: `sim` protects nothing: whoever controls this machine can read and change all that runs on it");
     }
     let is_worker = settings.part.as_ref().is_none_or(|part| part.role == Role::Worker);
-    if is_worker && !settings.listen.ip().is_loopback() && settings.admit.is_empty() && settings.owner.is_none() {
+    if is_worker
+        && !settings.listen.ip().is_loopback()
+        && settings.admit.is_empty()
+        && settings.operator.is_none()
+        && settings.owner.is_none()
+    {
         note("warning: no owner is admitted\nhelp: pass --admit KEY for each; `cloister whoami` prints their key");
     }
     note(format!("Health and metrics: http://{}/metrics", metrics.local_addr().map_err(unusable)?));

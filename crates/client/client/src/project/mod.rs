@@ -16,7 +16,7 @@ use cloister_wire::Label;
 use cloister_wire::manifest::{Access, Artifact, Function, Queue};
 use cloister_wire::trigger::Trigger;
 use cloister_wire::workflow::Workflow;
-pub use files::read_file;
+pub use files::{read_file, read_roots};
 pub use package::Package;
 pub use settings::{parse_size, parse_time};
 
@@ -52,6 +52,10 @@ pub struct Project {
     pub witnessed: bool,
     /// Whether its reads may rely on a lease.
     pub leased_reads: bool,
+    /// Whether its data is kept from its owner too.
+    pub sealed: bool,
+    /// Whether one failure may lose it.
+    pub disposable: bool,
 }
 
 /// One function, with paths where the manifest will have digests.
@@ -95,7 +99,20 @@ impl Project {
         source.spec.buckets.insert("default".parse().map_err(Error::usage)?);
         let path = source.wasm.clone();
         let functions = [("main".parse().map_err(Error::usage)?, source)].into();
-        let (eventual, workflows, triggers, queue, witnessed, leased_reads) = Default::default();
-        Ok(Self { path, name, access, functions, eventual, workflows, triggers, queue, witnessed, leased_reads })
+        let (eventual, workflows, triggers, queue, witnessed, leased_reads, sealed, disposable) = Default::default();
+        Ok(Self {
+            path,
+            name,
+            access,
+            functions,
+            eventual,
+            workflows,
+            triggers,
+            queue,
+            witnessed,
+            leased_reads,
+            sealed,
+            disposable,
+        })
     }
 }

@@ -60,6 +60,8 @@ impl Project {
             name: self.name.clone(),
             witnessed: self.witnessed,
             leased_reads: self.leased_reads,
+            sealed: self.sealed,
+            disposable: self.disposable,
             access: self.access,
             functions,
             eventual: self.eventual.clone(),
@@ -75,6 +77,17 @@ impl Project {
 }
 
 impl Package {
+    /// The package of a manifest, if these are its artifacts.
+    pub(crate) fn of(manifest: &Manifest, artifacts: &[Bytes]) -> Option<Self> {
+        let artifacts: BTreeMap<_, _> = artifacts.iter().map(|bytes| (Artifact::of(bytes), bytes.clone())).collect();
+        let is_whole = artifacts.keys().eq(&manifest.artifacts());
+        is_whole.then(|| Self { manifest: manifest.clone(), artifacts, sources: BTreeMap::new() })
+    }
+
+    pub(crate) fn artifacts(&self) -> Vec<Bytes> {
+        self.artifacts.values().cloned().collect()
+    }
+
     /// Its manifest.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest

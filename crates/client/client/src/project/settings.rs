@@ -6,14 +6,26 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use cloister_wire::limits;
-use cloister_wire::manifest::{Access, Queue, check_secret_name};
+use cloister_wire::manifest::{Access, Queue};
+use cloister_wire::secret::Reference;
 
 use super::{CODE, Project, Source, flows};
 use crate::table::{Document, Entry};
 use crate::{Error, Result};
 
-const APP_KEYS: &[&str] =
-    &["name", "access", "function", "bucket", "workflow", "trigger", "queue", "witnessed", "leased_reads"];
+const APP_KEYS: &[&str] = &[
+    "name",
+    "access",
+    "function",
+    "bucket",
+    "workflow",
+    "trigger",
+    "queue",
+    "witnessed",
+    "leased_reads",
+    "sealed",
+    "disposable",
+];
 const FUNCTION_KEYS: &[&str] = &[
     "source",
     "build",
@@ -23,6 +35,8 @@ const FUNCTION_KEYS: &[&str] = &[
     "env",
     "args",
     "secrets",
+    "secret_env",
+    "secret_files",
     "buckets",
     "egress",
     "egress_roots",
@@ -44,7 +58,7 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
     let (mut name, mut access, mut functions) = (None, Access::default(), BTreeMap::new());
     let (mut buckets, mut workflows, mut triggers, mut queue) =
         (Vec::new(), Vec::new(), BTreeMap::new(), Queue::default());
-    let (mut witnessed, mut leased_reads) = (false, false);
+    let [mut witnessed, mut leased_reads, mut sealed, mut disposable] = [false; 4];
     for entry in document.entries(&table) {
         match entry.key {
             "name" => name = Some(entry.parsed()?),
@@ -62,6 +76,8 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
             }
             "queue" => queue = flows::queue(&entry)?,
             "witnessed" => witnessed = entry.flag()?,
+            "sealed" => sealed = entry.flag()?,
+            "disposable" => disposable = entry.flag()?,
             "leased_reads" => leased_reads = entry.flag()?,
             _ => return Err(entry.unknown(APP_KEYS)),
         }
@@ -92,6 +108,8 @@ pub fn parse(path: PathBuf, text: &str) -> Result<Project> {
         queue,
         witnessed,
         leased_reads,
+        sealed,
+        disposable,
     })
 }
 
@@ -112,6 +130,7 @@ fn function(section: &Entry, folder: &Path) -> Result<Source> {
         text if text.starts_with("oci://") => Err(entry.error("this release cannot pull from a registry")),
         text => Ok(folder.join(text)),
     };
+    let secret = |entry: &Entry| entry.with(|name| Reference::parse(name).map(|_| name.into()));
     let (mut source, mut wasm) = (Source::new(PathBuf::new()), None);
     let (spec, mut public) = (&mut source.spec, None);
     for entry in section.table()? {
@@ -123,9 +142,9 @@ fn function(section: &Entry, folder: &Path) -> Result<Source> {
             "config" => spec.config = entry.map(Entry::scalar)?,
             "env" => spec.env = entry.map(Entry::scalar)?,
             "args" => spec.args = entry.list(Entry::scalar)?,
-            "secrets" => {
-                spec.secrets = entry.list(|it| it.with(|name| check_secret_name(name).map(|()| name.into())))?
-            }
+            "secrets" => spec.secrets = entry.list(secret)?,
+            "secret_env" => spec.secret_env = entry.map(secret)?,
+            "secret_files" => spec.secret_files = entry.map(secret)?,
             "buckets" => spec.buckets = entry.list(Entry::parsed)?,
             "egress" => spec.egress = entry.list(Entry::parsed)?,
             "egress_roots" => source.egress_roots = entry.list(path)?,
@@ -168,8 +187,9 @@ fn unsupported(entry: &Entry) -> Error {
 fn parse_access(text: &str) -> Result<Access, String> {
     match text.to_lowercase().as_str() {
         "owner" => Ok(Access::Owner),
+        "keys" => Ok(Access::Keys),
         "public" => Ok(Access::Public),
-        _ => Err(format!("this release knows \"owner\" and \"public\", and not {text:?}")),
+        _ => Err(format!("it is \"owner\", \"keys\" or \"public\", and not {text:?}")),
     }
 }
 

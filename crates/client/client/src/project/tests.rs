@@ -61,7 +61,7 @@ fn a_bad_manifest_is_refused_with_its_line_and_cause() {
         ("https://api", "http://api", "line 11: `egress`: \"http://api.example.com\" is not encrypted"),
         ("[\"b\", \"a\"]", "\"a\"", "line 10: `secrets`: expected a list"),
         ("source = \"scale.wasm\"", "", "line 4: `scale`: this function has no `source`"),
-        ("timeout = \"90s\"", "max_calls = 5", "line 7: `max_calls`: this release does not support it"),
+        ("timeout = \"90s\"", "max_calls = -5", "line 7: `max_calls`"),
         ("timeout = \"90s\"", "memory = \"1MiB\"", "line 7: duplicate key"),
         ("scale.wasm", "cloister.toml", "cloister.toml: it is not a WebAssembly file"),
         ("model/", "missing/", "missing/: No such file"),

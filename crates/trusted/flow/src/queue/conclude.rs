@@ -7,6 +7,7 @@ use cloister_crypto::{Digest, random};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::queue::RunId;
 use cloister_wire::receipt::{CallId, Claims, Opening, Part, Salt, Stream};
+use cloister_wire::rules::Right;
 use cloister_wire::run::{Phase, Record};
 use cloister_wire::{limits, unix_millis};
 use http::Response;
@@ -143,7 +144,7 @@ impl Queue {
                 claims.absorb(self.unpack_as(id, trace).await?);
             }
         }
-        let is_owners = record.caller.is_none_or(|(caller, _)| caller == stage.owner());
+        let is_owners = record.caller.is_none_or(|(caller, _)| stage.may(caller, Right::Export));
         Ok((claims, Opening { salt, path: head.path.clone(), steps: is_owners.then_some(record.salt) }))
     }
 }

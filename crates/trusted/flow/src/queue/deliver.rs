@@ -189,7 +189,8 @@ impl Queue {
             if conflicts == 1 {
                 _alone = Some(self.contended.lock().await);
             }
-            let mut run = Run::new((*stage).clone(), envelope.target.clone(), Some(record.salt));
+            let mut run = Run::new((*stage).clone(), envelope.target.clone(), Some(record.salt))
+                .asked_with(&record.head.headers.parse().map_err(unreadable)?);
             run.cancel = cancel.child_token();
             let (run, session) = run.deferred(envelope.run, true);
             let answers = inputs.answers.iter().map(|(name, it)| (name.clone(), it.clone().map(BodyExt::boxed_unsync)));

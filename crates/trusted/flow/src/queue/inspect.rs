@@ -4,6 +4,7 @@ use bytes::Bytes;
 use cloister_crypto::PublicKey;
 use cloister_wire::api::{self, Cause, Problem};
 use cloister_wire::queue::{CallInfo, RunId, Status};
+use cloister_wire::rules::Right;
 use cloister_wire::run::{Phase, Progress, Record};
 use cloister_wire::{limits, unix_millis};
 use tokio::time::{Duration, Instant};
@@ -42,7 +43,7 @@ pub(super) fn describe(id: RunId, record: &Record) -> CallInfo {
 
 async fn visible(rows: &Rows, stage: &dyn Stage, viewer: PublicKey, id: RunId) -> Result<Option<Record>, Problem> {
     let is_allowed =
-        |record: &Record| viewer == stage.owner() || record.caller.is_some_and(|(caller, _)| caller == viewer);
+        |record: &Record| stage.may(viewer, Right::Logs) || record.caller.is_some_and(|(caller, _)| caller == viewer);
     Ok(rows.record(id).await?.filter(|it| is_allowed(it) && it.result.is_none_or(|(_, until)| unix_millis() < until)))
 }
 
@@ -55,7 +56,7 @@ impl Queue {
         mut after: Option<RunId>,
     ) -> Result<Vec<CallInfo>, Problem> {
         let (rows, mut calls) = (self.rows(), Vec::new());
-        let key = |id| if viewer == stage.owner() { Key::Record(id) } else { Key::Caller(viewer, id) };
+        let key = |id| if stage.may(viewer, Right::Logs) { Key::Record(id) } else { Key::Caller(viewer, id) };
         while calls.is_empty() {
             let keys = rows.keys(key(None), [&key(after).bytes()[..], &[0]].concat().into(), limits::SCAN).await?;
             if keys.is_empty() {
@@ -95,6 +96,10 @@ impl Queue {
         match self.find(stage, viewer, id).await? {
             Record { caller: Some((caller, _)), .. } if caller != viewer => {
                 Err(Cause::Forbidden.because(format!("the result is sealed to its caller, {caller}")))
+            }
+            Record { caller: None, .. } if !stage.may(viewer, Right::Export) => {
+                Err(Cause::Forbidden
+                    .because("a trigger's result is for those who have the right `export` without a board"))
             }
             Record { result: Some((result, _)), .. } => self.unpack(id, result).await,
             _ => Err(Cause::Conflict.because("the call has not ended")),

@@ -8,6 +8,7 @@ mod conclude;
 mod deliver;
 mod expire;
 mod inspect;
+mod moving;
 mod order;
 mod parcels;
 mod repeat;
@@ -17,7 +18,7 @@ mod submit;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cloister_crypto::{OpeningKey, WriterId};
+use cloister_crypto::{Ring, WriterId};
 use cloister_state::{Mailbox, Shelf, Store};
 use cloister_wire::api::Problem;
 use cloister_wire::manifest::Version;
@@ -61,7 +62,7 @@ pub struct Queue {
     address: (ClusterId, AppId),
     /// This run of the node.
     node: WriterId,
-    key: OpeningKey,
+    key: Ring,
     store: Store,
     shelf: Shelf,
     mailbox: Mailbox,
@@ -94,7 +95,7 @@ impl Queue {
     pub fn new(
         address: (ClusterId, AppId),
         node: WriterId,
-        key: OpeningKey,
+        key: Ring,
         (store, shelf, mailbox): (Store, Shelf, Mailbox),
     ) -> Self {
         let ((turn, contended, contended_directly, at_work, concluded), deliveries) =

@@ -1,7 +1,7 @@
 //! What a call keeps between its steps. A small parcel is the value of a row, and a large one a sealed object.
 
 use bytes::Bytes;
-use cloister_crypto::{Name, random};
+use cloister_crypto::{Digest, Name, random};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::queue::{Answer, RunId};
 use cloister_wire::run::Parcel;
@@ -29,8 +29,8 @@ impl Queue {
         if parcel.size <= IN_ROW {
             return Ok(Packed(parcel, Some(bytes)));
         }
-        let edit = self.edit().await?;
-        edit.keep(id, Packed(parcel, Some(Bytes::new()))).await?;
+        let (digest, edit) = (Digest::of(&bytes), self.edit().await?);
+        edit.keep(id, Packed(parcel, Some(digest.0.to_vec().into()))).await?;
         edit.mark(Key::Expiry(Some((unix_millis() + ORPHAN_MS, id)))).await?;
         edit.commit().await?;
         self.shelf.put(parcel.name, &bytes).await?;
@@ -39,11 +39,16 @@ impl Queue {
 
     /// The caller has settled the record that names it.
     pub(super) async fn unpack(&self, id: RunId, parcel: Parcel) -> Result<Bytes, Problem> {
-        if parcel.size > IN_ROW {
-            return Ok(self.shelf.require(parcel.name, &format!("the data of call {id}")).await?);
+        let row = self.rows().bytes(Key::Parcel(id, Some(parcel))).await?;
+        let row = row.ok_or_else(|| Cause::Unavailable.because("the call has ended meanwhile"))?;
+        if parcel.size <= IN_ROW {
+            return Ok(row);
         }
-        let bytes = self.rows().bytes(Key::Parcel(id, Some(parcel))).await?;
-        bytes.ok_or_else(|| Cause::Unavailable.because("the call has ended meanwhile"))
+        // A retired key still opens an object, so its row holds its hash.
+        let what = format!("the data of call {id}");
+        let bytes = Some(self.shelf.require(parcel.name, &what).await?)
+            .filter(|it| row.is_empty() || row == Digest::of(it).0[..]);
+        bytes.ok_or_else(|| Cause::Tampered.because(format!("the host tampered with {what}: it has another hash")))
     }
 
     pub(super) async fn unpack_as<T: Format>(&self, id: RunId, parcel: Parcel) -> Result<T, Problem> {

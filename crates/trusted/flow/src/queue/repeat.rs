@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cloister_crypto::{Digest, PublicKey, random};
+use cloister_wire::api::header::{SUBJECT, WHO};
 use cloister_wire::api::shared_header::{IDEMPOTENCY_KEY, REPLAYED};
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::queue::{Head, RunId};
@@ -23,8 +24,9 @@ use crate::{Held, Run, Stage};
 pub(super) fn scope(kind: &str, caller: Option<PublicKey>, headers: &HeaderMap) -> Digest {
     let values = |name| Digest::labelled("", &Vec::from_iter(headers.get_all(name).iter().map(HeaderValue::as_bytes)));
     let [key, authorization, cookie] = [IDEMPOTENCY_KEY, AUTHORIZATION, COOKIE].map(values);
-    let caller = caller.as_ref().map_or(&[][..], |caller| &caller.0);
-    Digest::labelled("cloister idempotency", &[kind.as_bytes(), caller, &key.0, &authorization.0, &cookie.0])
+    let (caller, [who, subject]) = (caller.as_ref().map_or(&[][..], |caller| &caller.0), [WHO, SUBJECT].map(values));
+    let parts = [kind.as_bytes(), caller, &key.0, &authorization.0, &cookie.0, &who.0, &subject.0];
+    Digest::labelled("cloister idempotency", &parts[..if headers.contains_key(WHO) { 7 } else { 5 }])
 }
 
 /// What has to be the same when a request is repeated. Other headers, such as those for tracing, may differ.
@@ -73,7 +75,9 @@ impl Queue {
                 1 => _alone = Some(self.contended_directly.lock().await),
                 _ => {}
             }
-            let (run, session) = Run::new(stage.clone(), target.clone(), Some(Salt(random()))).deferred(id, false);
+            let (run, session) = Run::new(stage.clone(), target.clone(), Some(Salt(random())))
+                .asked_with(request.headers())
+                .deferred(id, false);
             let (end, ended) = oneshot::channel();
             let answer = async {
                 let request = request.clone().map(BodyExt::boxed_unsync);

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, PublicKey, Recipient, Sealed, random};
+use cloister_crypto::{Digest, OpeningKey, PublicKey, Recipient, Sealed, random};
 use cloister_wire::api::shared_header::IDEMPOTENCY_KEY;
 use cloister_wire::api::{Cause, Problem, header};
-use cloister_wire::manifest::Access;
 use cloister_wire::queue::{CallInfo, Head, Order, RunId, Submission};
 use cloister_wire::receipt::Salt;
 use cloister_wire::run::{Phase, Progress, Record, Totals};
@@ -32,9 +31,10 @@ impl Queue {
     /// Accepts what a caller has signed and sealed, whoever brings it.
     pub async fn submit(&self, stage: &Arc<dyn Stage>, sealed: Sealed) -> Result<CallInfo, Problem> {
         let bad = |cause: &dyn std::fmt::Display| Cause::BadRequest.because(format!("bad submission: {cause}"));
-        let opened = self.key.open(self.address.1.submission_info(), &sealed).map_err(|cause| bad(&cause))?;
+        let open = |key, sealed| OpeningKey::new(key).open(self.address.1.submission_info(), &sealed);
+        let opened = self.key.attempt(sealed, open).map_err(|cause| bad(&cause))?;
         let Submission { order, body } = Submission::decode(&opened).map_err(|cause| bad(&cause))?;
-        drop((sealed, opened));
+        drop(opened);
         // Headers take many times their bytes once they are read.
         if order.encode().len() as u64 > 2 * limits::HEADERS {
             return Err(long_head());
@@ -42,8 +42,6 @@ impl Queue {
         let Verified { signer, value: order, .. } = order.verify().map_err(|cause| bad(&cause))?;
         let (id, Order { cluster, app, window, mut head, reply_to, .. }) = (RunId::of(signer, &order), order);
         let mut headers = head.headers.parse().map_err(|cause| bad(&cause))?;
-        header::strip(&mut headers);
-        head.headers = (&headers).into();
         if (cluster, app) != self.address {
             return Err(Cause::Forbidden.because("the request was signed for another cluster or app"));
         } else if head.body != Digest::of(&body) {
@@ -53,6 +51,8 @@ impl Queue {
         } else if reply_to.seal(id.result_info(), &[]).is_none() {
             return Err(bad(&"nothing can be sealed to its key"));
         }
+        stage.authorise(signer, &mut headers).await?;
+        head.headers = (&headers).into();
         let key = headers.contains_key(IDEMPOTENCY_KEY).then(|| scope("queued", Some(signer), &headers));
         self.accept(stage, id, Asker::Caller(signer, reply_to), key, head, body).await
     }
@@ -84,7 +84,12 @@ impl Queue {
             return edit.commit().await.map(|()| known);
         }
         admit(&**stage, id, &asker, &head, size, &edit.totals().await?)?;
-        let (version, manifest) = stage.current();
+        let ((version, manifest), mut head) = (stage.current(), head);
+        let mut headers = head.headers.parse().map_err(|cause| Cause::BadRequest.because(cause))?;
+        if headers.remove(header::VERSION).is_some_and(|pinned| pinned != version.to_string()) {
+            return Err(Cause::WrongVersion.because("the app no longer runs the version that you pinned"));
+        }
+        head.headers = (&headers).into();
         let workflow = manifest.plan(&head.target).ok_or_else(|| unknown(&head.target))?;
         let progress = |name| Progress { name, attempts: 0, trail: None, phase: Phase::Waiting };
         let steps = workflow.steps.iter().map(|step| progress(step.name.clone())).collect();
@@ -166,13 +171,8 @@ fn admit(
     bytes: usize,
     totals: &Totals,
 ) -> Result<(), Problem> {
-    let ((_, manifest), owner) = (stage.current(), stage.owner());
-    if let Asker::Caller(caller, _) = asker {
-        if manifest.access == Access::Owner && *caller != owner {
-            return Err(
-                Cause::Forbidden.because(format!("only the owner, {owner}, may do this, and your key is {caller}"))
-            );
-        }
+    let (_, manifest) = stage.current();
+    if let Asker::Caller(..) = asker {
         manifest.check_reachable(&head.target)?;
     }
     manifest.plan(&head.target).ok_or_else(|| unknown(&head.target))?;

@@ -63,7 +63,8 @@ impl Office {
                     return Err(Cause::OverLimit.because(format!("the cluster has {} workers", limits::WORKERS)));
                 }
                 let worker = Enlisted { node, address, platform, measurement, term_ms, seniority: keeper.sequence() };
-                Ok((Vec::new(), vec![(row(node), Some(worker.encode().into()))]))
+                let rows = [row(node), crate::audit::joined(Some(worker.seniority))];
+                Ok((Vec::new(), rows.map(|row| (row, Some(worker.encode().into()))).into()))
             };
             if !extend(false)? {
                 keeper.edit(enlist).await?;

@@ -11,7 +11,7 @@ use cloister_link::net::Listener;
 use cloister_mesh::{Peer, Reply, reply, request};
 use cloister_state::lease::TICK;
 use cloister_wire::api::{Cause, Problem};
-use cloister_wire::peer::{ToKeeper, Warrant};
+use cloister_wire::peer::{Edit, ToKeeper, Warrant};
 use cloister_wire::roster::Role;
 use leases::Leases;
 use parking_lot::Mutex;
@@ -76,22 +76,31 @@ impl Office {
             }
             (ToKeeper::Leads, _) => self.leads().then(|| reply(())).ok_or_else(standing_by)?,
             (ToKeeper::Vouch { subject, host }, Role::Worker) => {
-                reply(cluster.voice.vouch(&cluster.genesis, subject, host).await?)
+                // A standby may not have heard of the CA's next key. Without the witnesses, it speaks as it knows.
+                let keeper = self.node.keeper.clone();
+                let _ = tokio::time::timeout(TICK, tokio::spawn(async move { keeper.settle().await })).await;
+                reply(cluster.vouch(subject, host).await?)
             }
-            (ToKeeper::Certify { host, key }, Role::Worker) => reply(cluster.voice.certify(host, key).await?),
+            (ToKeeper::Certify { host, key, generation }, Role::Worker) => {
+                if cluster.ca_generation() < generation {
+                    self.node.keeper.settle().await?;
+                }
+                reply(cluster.issue(host, key).await?)
+            }
             (ToKeeper::Renew { address, term_ms, has }, Role::Worker) => {
                 reply(self.renew((card.node, facts), address, term_ms, has).await?)
             }
             (ToKeeper::Leave, Role::Worker) => reply(self.release(card.node).await?),
-            (ToKeeper::Commit { change, key, in_use }, Role::Worker) => {
-                let keeper = &self.node.keeper;
+            (ToKeeper::Edit(edit), Role::Worker) => {
+                let (keeper, is_note) = (&self.node.keeper, matches!(*edit, Edit::Note { .. }));
                 keeper.settle().await?;
-                if !self.leads() || keeper.steward() != Some(card.node) {
+                let is_stewards = matches!(*edit, Edit::Change { .. } | Edit::Revise { .. });
+                if !self.leads() || is_stewards && keeper.steward() != Some(card.node) {
                     // Another worker may have swept away what this one has stored for it.
                     return Err(Cause::Conflict.because("the change has to be made again, by another node"));
                 }
-                keeper.commit(&keeper.authorise(change, key)?, &in_use).await?;
-                reply(self.tell_workers().await)
+                keeper.perform(*edit).await?;
+                reply(if is_note { keeper.records.positions() } else { self.tell_workers().await })
             }
             (ToKeeper::Status, Role::Worker) => reply(self.status().await),
             _ => Err(refused()),

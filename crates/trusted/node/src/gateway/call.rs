@@ -3,12 +3,11 @@
 
 use std::sync::Arc;
 
-use cloister_keeper::App;
 use cloister_runtime::{Call, Report};
 use cloister_wire::api::shared_header::IDEMPOTENCY_KEY;
 use cloister_wire::api::{Cause, Problem, header};
-use cloister_wire::manifest::Access;
-use cloister_wire::{AppId, limits};
+use cloister_wire::limits;
+use cloister_wire::rules::Right;
 use http::header::{CONTENT_LENGTH, HOST};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
@@ -30,15 +29,16 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
 
     // Authorise.
     let headers = request.headers();
-    check_pin(headers, &release.app)?;
+    release.check_pins(headers)?;
     let stdio = headers.contains_key(header::STDIO);
     let wants_receipt = headers.contains_key(header::RECEIPT);
     if stdio && wants_receipt {
         // Such a stream succeeds even if the command fails, and a receipt would say so.
         return Err(Cause::BadRequest.because("a stream of stdio has no receipt"));
     }
-    if manifest.access == Access::Owner || stdio {
-        connection.require_owner(headers, release.app.record.owner)?;
+    let identity = connection.authorise(&release, headers).await?;
+    if stdio {
+        release.app.rules.check_right(&release.app.name, Right::Logs, connection.known_caller(headers)?)?;
     }
     let entry = if manifest.workflows.contains_key(function) { None } else { Some(release.function(function)?) };
     let target = entry.map_or_else(|| function.parse(), |entry| Ok(entry.name.clone())).map_err(|_| no_app())?;
@@ -51,6 +51,7 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
     let inner = inner_uri(&uri, headers, rest)?;
 
     // Admit. A workflow, a function that calls others, and a call that must count once are runs, which do that later.
+    identity.iter().try_for_each(|identity| release.tenant.callers.charge(identity))?;
     let alone = entry.filter(|entry| entry.spec.calls.is_empty() && !headers.contains_key(IDEMPOTENCY_KEY));
     let (admitted, caller) = match alone {
         Some(entry) => (Some((worker.admit(&release, entry).await?, worker.load(&release, entry).await?)), None),
@@ -66,6 +67,7 @@ pub async fn answer(connection: &Arc<Connection>, mut request: Request<Unread>) 
     let is_head = request.method() == Method::HEAD;
     *request.uri_mut() = inner;
     header::strip(request.headers_mut());
+    identity.iter().for_each(|identity| identity.introduce(request.headers_mut()));
     let request = request.map(|body| Upload::new(body, draft.clone(), max_input));
     let answer = if let Some(((seat, slot), function)) = admitted {
         let (busy, accounts) = (connection.busy(), draft.clone());
@@ -135,16 +137,6 @@ fn inner_uri(outer: &Uri, headers: &HeaderMap, rest: &str) -> Result<Uri, Proble
 }
 
 /// Anyone can deploy an app of any name on some cluster, so a caller may say which id it means.
-pub(super) fn check_pin(headers: &HeaderMap, app: &App) -> Result<(), Problem> {
-    let Some(pinned) = headers.get(header::APP) else { return Ok(()) };
-    if pinned.to_str().ok().and_then(|pinned| pinned.parse::<AppId>().ok()) == Some(app.id) {
-        return Ok(());
-    }
-    let App { name, id, record, .. } = app;
-    Err(Cause::WrongApp
-        .because(format!("`{name}` is not the app that you pinned: it has the id {id} and the owner {}", record.owner)))
-}
-
 fn declared_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

@@ -24,9 +24,17 @@ const TRY_AGAIN: Duration = Duration::from_secs(60);
 pub struct Certificates {
     keeper: Arc<Keeper>,
     key: Arc<dyn SigningKey>,
-    /// Each with when to renew it.
-    issued: Mutex<LruCache<String, (Instant, Arc<ServerConfig>)>>,
+    issued: Mutex<LruCache<String, Issued>>,
     issuing: Semaphore,
+}
+
+struct Issued {
+    /// When to renew it.
+    due: Instant,
+    /// The generation of the CA that it was last asked of.
+    generation: u64,
+    /// Without a request for a client certificate, and with one.
+    settings: [Arc<ServerConfig>; 2],
 }
 
 impl Certificates {
@@ -37,22 +45,32 @@ impl Certificates {
 
     /// The TLS settings for a caller who knows the node as `host`. While no keeper answers, the old ones stay.
     pub async fn settings(self: &Arc<Self>, host: &str) -> Option<Arc<ServerConfig>> {
-        let known = self.issued.lock().get_mut(host).map(|(due, settings)| {
-            if *due <= Instant::now() {
+        let generation = self.keeper.cluster().ca_generation();
+        let known = self.issued.lock().get_mut(host).map(|issued| {
+            if issued.due <= Instant::now() {
                 let (this, host) = (self.clone(), host.to_owned());
-                *due = Instant::now() + TRY_AGAIN;
+                issued.due = Instant::now() + TRY_AGAIN;
                 tokio::spawn(async move { this.issue(&host).await });
             }
-            settings.clone()
+            (issued.generation == generation, issued.settings.clone())
         });
-        if known.is_some() { known } else { Box::pin(self.issue(host)).await }
+        let settings = match known {
+            Some((true, settings)) => settings,
+            old => Box::pin(self.issue(host)).await.or(old.map(|(_, settings)| settings))?,
+        };
+        // A browser that has a certificate asks its user, so none is asked for until some app needs it.
+        Some(settings[usize::from(self.keeper.takes_certificates())].clone())
     }
 
-    async fn issue(&self, host: &str) -> Option<Arc<ServerConfig>> {
-        let _turn = self.issuing.acquire().await.ok()?;
-        let certified = CertifiedKey::new(vec![self.keeper.cluster().certify(host).await.ok()?], self.key.clone());
-        let settings = Arc::new(tls::server(Arc::new(SingleCertAndKey::from(certified))).ok()?);
-        self.issued.lock().insert(host.into(), (Instant::now() + RENEW_AFTER, settings.clone()));
+    async fn issue(&self, host: &str) -> Option<[Arc<ServerConfig>; 2]> {
+        let (_turn, cluster) = (self.issuing.acquire().await.ok()?, self.keeper.cluster());
+        let generation = cluster.ca_generation();
+        let certified = CertifiedKey::new(vec![cluster.certify(host).await.ok()?], self.key.clone());
+        let certified = Arc::new(SingleCertAndKey::from(certified));
+        let settings = [tls::server(certified.clone()).ok()?, tls::server_asking(certified).ok()?].map(Arc::new);
+        self.issued
+            .lock()
+            .insert(host.into(), Issued { due: Instant::now() + RENEW_AFTER, generation, settings: settings.clone() });
         Some(settings)
     }
 }

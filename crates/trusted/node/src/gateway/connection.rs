@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cloister_crypto::PublicKey;
+use cloister_crypto::{Digest, PublicKey};
 use cloister_link::{net, tls};
 use cloister_runtime::Spares;
 use cloister_wire::api::{self, Cause, Problem, header};
 use cloister_wire::attestation::{Binding, Introduction};
+use cloister_wire::manifest::Access;
 use cloister_wire::{Format, Signed, limits};
 use http::{HeaderMap, HeaderValue, Request, Response};
 use hyper::body::Incoming;
@@ -26,6 +27,8 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::bodies::{Reply, Unread};
 use super::{Gateway, call, peers, routes};
+use crate::callers::{Chain, Identity, Proof};
+use crate::worker::Release;
 
 /// Bytes of request bodies that one HTTP/2 stream, and one connection, may have in flight.
 const STREAM_WINDOW: u32 = 512 << 10;
@@ -39,6 +42,10 @@ pub struct Connection {
     /// Whether it ends at another worker, which has passed one request on.
     pub is_elsewhere: bool,
     pub spares: Arc<Spares>,
+    /// The certificates that its caller has shown.
+    pub chain: Option<Chain>,
+    /// What would go on from its last audited request, and so needs no entry of its own.
+    pub audited: Mutex<Option<Digest>>,
     /// The last introduction that passed, so that its signature is checked once.
     caller: Mutex<Option<(HeaderValue, PublicKey)>>,
     /// Requests and functions at work for this connection.
@@ -68,7 +75,8 @@ pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
     let Ok(Some(mut stream)) = Box::pin(timeout(limits::HANDSHAKE_TIME, handshake)).await else { return };
     let session = stream.get_ref().1;
     let (Ok(binding), h2) = (tls::binding(session), session.alpn_protocol() == Some(tls::H2)) else { return };
-    let connection = Connection::new(gateway, binding, false);
+    let chain = session.peer_certificates().and_then(|all| Chain::new(all.into()));
+    let connection = Connection::new(gateway, (binding, chain), false);
 
     let service = service_fn(|request| connection.clone().answer(request));
     let io = TokioIo::new(&mut stream);
@@ -94,9 +102,9 @@ pub async fn serve(gateway: Arc<Gateway>, stream: net::Stream, local: IpAddr) {
 }
 
 impl Connection {
-    pub fn new(gateway: Arc<Gateway>, binding: Binding, is_elsewhere: bool) -> Arc<Self> {
-        let (spares, caller, busy, progressed) = Default::default();
-        Arc::new(Self { gateway, binding, is_elsewhere, spares, caller, busy, progressed })
+    pub fn new(gateway: Arc<Gateway>, (binding, chain): (Binding, Option<Chain>), is_elsewhere: bool) -> Arc<Self> {
+        let (spares, audited, caller, busy, progressed) = Default::default();
+        Arc::new(Self { gateway, binding, is_elsewhere, spares, chain, audited, caller, busy, progressed })
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Reply>, Infallible> {
@@ -110,6 +118,10 @@ impl Connection {
                 Ok(Some(home)) => return Ok(Box::pin(peers::forward(&self, home, request)).await),
                 found => is_ready = found.map(drop),
             }
+        }
+        // What has been answered can still be asked about.
+        if is_ready.is_ok() && !(route.is_some() && (rest.is_empty() || rest.starts_with("receipts/"))) {
+            is_ready = self.gateway.worker.await_passage(app).await;
         }
         if let Err(refusal) =
             if is_ready.is_ok() { self.gateway.check_marks(request.headers()).await } else { is_ready }
@@ -181,12 +193,14 @@ impl Connection {
         self.caller(headers)?.ok_or_else(|| Cause::Unauthenticated.because(advice))
     }
 
-    /// Checks that the request comes from `owner`.
-    pub fn require_owner(&self, headers: &HeaderMap, owner: PublicKey) -> Result<(), Problem> {
-        match self.known_caller(headers)? {
-            caller if caller == owner => Ok(()),
-            caller => {
-                Err(Cause::Forbidden.because(format!("only the owner, {owner}, may do this, and your key is {caller}")))
+    /// Checks that the request may call `release`. Gives who it is, if the app admits callers by name.
+    pub async fn authorise(&self, release: &Release, headers: &HeaderMap) -> Result<Option<Arc<Identity>>, Problem> {
+        match release.access() {
+            Access::Public => Ok(None),
+            Access::Owner => release.check_owner(self.known_caller(headers)?).map(|()| None),
+            Access::Keys => {
+                let proof = Proof { key: self.caller(headers)?, chain: self.chain.as_ref(), headers };
+                release.tenant.callers.identify(&release.app, proof).await.map(Some)
             }
         }
     }

@@ -4,11 +4,13 @@ mod bodies;
 mod call;
 mod certificates;
 mod connection;
+mod insiders;
 mod marks;
 mod peers;
 mod queue;
 mod routes;
 mod runs;
+mod state;
 
 use std::net::IpAddr;
 use std::sync::Arc;

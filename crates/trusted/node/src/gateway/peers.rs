@@ -25,6 +25,7 @@ use tokio_rustls::StartHandshake;
 use super::Gateway;
 use super::bodies::Reply;
 use super::connection::Connection;
+use crate::callers::Chain;
 use crate::worker::{Release, issuer};
 
 /// A change waits so long for a steward that it can reach.
@@ -60,7 +61,7 @@ pub async fn find_home(
     if is_settled {
         keeper.settle().await?;
     }
-    if matches!(route, Some("changes" | "lacking")) && may_pass {
+    if (matches!(route, Some("changes" | "lacking" | "arrival")) || route.is_some() && rest == "move") && may_pass {
         let none = |_| Cause::Unavailable.because("the worker that makes changes cannot be reached");
         return timeout(STEWARD_TIME, steward(connection, tenure)).await.map_err(none)?;
     }
@@ -134,7 +135,8 @@ pub async fn forward(
         let gone =
             || Cause::Unavailable.because("the worker that had the request has gone, and may have carried it out");
         // A worker that has left finishes its calls, so only the link's end ends the wait.
-        let mut response = link.pass_on(request, connection.binding).await.map_err(|_| gone())?;
+        let certificates = connection.chain.as_ref().map(Chain::to_headers).unwrap_or_default();
+        let mut response = link.pass_on(request, connection.binding, certificates).await.map_err(|_| gone())?;
         if let Some((release, _)) = call.as_ref().filter(|_| response.headers_mut().remove(header::MISROUTED).is_some())
         {
             let state = release.tenant.state.clone();
@@ -157,7 +159,8 @@ pub async fn serve(gateway: Arc<Gateway>, start: StartHandshake<Stream>) {
             let Some(binding) = binding.filter(|_| matches!(from, Some((_, Role::Worker)))) else {
                 return cloister_mesh::request(request, |asked| gateway.worker.answer(from, asked)).await;
             };
-            let Ok(response) = Connection::new(gateway, binding, true).answer(request).await;
+            let Ok(response) =
+                Connection::new(gateway, (binding, Chain::from_headers(request.headers())), true).answer(request).await;
             response.map(|body| body.map_err(Into::into).boxed_unsync())
         }
     };

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use cloister_crypto::{Digest, Sealed, random};
 use cloister_flow::{Asker, Event, Held, Stage};
 use cloister_runtime::Failure;
-use cloister_wire::api::{Cause, Problem};
-use cloister_wire::manifest::Access;
+use cloister_wire::api::{Cause, Problem, header};
 use cloister_wire::queue::{Head, RunId};
 use cloister_wire::trigger::{On, Trigger};
 use cloister_wire::{limits, unix_millis};
 use http::header::{ALLOW, AUTHORIZATION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use serde_json::json;
 
-use super::call::check_pin;
 use super::connection::Connection;
 use super::routes::{Answer, BINARY, json, no_route, typed};
 use crate::worker::Release;
@@ -32,14 +30,15 @@ pub async fn answer(
     let (gateway, queue, headers) = (&connection.gateway, &release.tenant.queue, &request.headers);
     let (stage, mut query) = (gateway.worker.stage(release)?, request.uri.query().unwrap_or_default().split('&'));
     let id = |text: &str| text.parse().map_err(|cause| Cause::BadRequest.because(format!("not a call's id: {cause}")));
-    check_pin(headers, &release.app)?;
+    release.check_pins(headers)?;
     // Whoever may not call the app does not get to make the node hold a body.
-    if request.method != Method::GET && stage.current().1.access == Access::Owner {
-        connection.require_owner(headers, stage.owner())?;
+    if request.method != Method::GET {
+        connection.authorise(release, headers).await?;
     }
     match (&request.method, route) {
         (&Method::POST, ["calls"]) => {
             let sealed = read(&*stage, body, limits::SUBMISSION).await?;
+            let stage = gateway.worker.stage(&connection.renew(release)?)?;
             let (_room, _work) =
                 (release.tenant.room_for_submission(sealed.size_hint().lower())?, gateway.worker.begin()?);
             json(&queue.submit(&stage, Sealed::from_store(sealed.bytes())).await?).map(accepted)
@@ -85,16 +84,23 @@ async fn events(
         return Err(Cause::NotFound.because(format!("app `{}` has no trigger for events", release.app.name)));
     }
     let body = read(&**stage, body, limits::EVENT_BYTES).await?;
+    let identity = connection.authorise(&*connection.renew(release)?, &request.headers).await?;
     // JSON takes many times its bytes while it is read.
     let _room = release.tenant.room_for_submission(5 * body.size_hint().lower())?;
     let events = Event::read(&request.headers, body.bytes())
         .map_err(|it| Cause::BadRequest.because(format!("bad CloudEvent: {it}")))?;
-    let (caller, authorization) = (connection.caller(&request.headers)?, request.headers.get(AUTHORIZATION));
+    let (caller, mut own) = (connection.caller(&request.headers)?, HeaderMap::new());
+    own.extend(request.headers.get(AUTHORIZATION).map(|value| (AUTHORIZATION, value.clone())));
+    identity.iter().for_each(|identity| identity.introduce(&mut own));
     // Each sender has ids of its own, so that none can use up another's.
-    let sender = [caller.as_ref().map_or(&[][..], |it| &it.0), authorization.map_or(&[][..], HeaderValue::as_bytes)];
+    let named = [AUTHORIZATION, header::WHO, header::SUBJECT].map(|name| own.get(name).map(HeaderValue::as_bytes));
+    let named = Vec::from_iter(named.into_iter().flatten()).join(&b'\n');
+    let sender = [caller.as_ref().map_or(&[][..], |it| &it.0), &named];
     let (_work, mut calls) = (connection.gateway.worker.begin()?, Vec::new());
     for mut event in events {
-        event.headers.extend(authorization.map(|value| (AUTHORIZATION, value.clone())));
+        identity.iter().try_for_each(|identity| release.tenant.callers.charge(identity))?;
+        header::strip(&mut event.headers);
+        event.headers.extend(own.clone());
         let [source, id] = ["source", "id"].map(|name| event.attribute(name));
         for (name, Trigger { on, target, path }) in &stage.current().1.triggers {
             if !event.matches(on) {

@@ -23,7 +23,8 @@ pub async fn answer(
     request: Request<Upload>,
     draft: Option<Arc<Draft>>,
 ) -> Result<Response<Reply>, Problem> {
-    let (stage, is_owners) = (connection.gateway.worker.stage(release)?, caller == Some(release.app.record.owner));
+    let stage = connection.gateway.worker.stage(release)?;
+    let is_owners = caller.is_some_and(|key| stage.may(key, cloister_wire::rules::Right::Export));
     let (request, salt) =
         (request.map(|body| body.map_err(|_| Failure::Interrupted)), draft.as_ref().map(|_| Salt(random())));
     let note = move |trace, repeated| {
@@ -32,7 +33,8 @@ pub async fn answer(
         }
     };
     if !request.headers().contains_key(IDEMPOTENCY_KEY) {
-        let (run, request) = (Arc::new(Run::new(stage, target, salt)), request.map(BodyExt::boxed_unsync));
+        let (run, request) =
+            (Arc::new(Run::new(stage, target, salt).asked_with(request.headers())), request.map(BodyExt::boxed_unsync));
         return Ok(run.answer(request, connection.busy(), move |trace| note(trace, false)).await?.map(Reply::from));
     }
     let ((head, body), mut trace) = (request.into_parts(), None);

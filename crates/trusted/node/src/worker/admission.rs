@@ -68,6 +68,10 @@ impl Line {
         Self { seats: Arc::new(Semaphore::new(limits::APP_CALLS)), waiting: Arc::default() }
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.seats.available_permits() == limits::APP_CALLS
+    }
+
     async fn seats(&self, count: u32) -> Option<OwnedSemaphorePermit> {
         if let Ok(seat) = self.seats.clone().try_acquire_many_owned(count) {
             return Some(seat);
@@ -123,8 +127,16 @@ impl Worker {
     /// The same for a run with so many sandboxes at once. Those then wait for nothing, or runs could block each other.
     pub(super) async fn seat(&self, release: &Release, sandboxes: usize) -> Result<Seat, Problem> {
         let (work, count) = (self.admission.begin()?, sandboxes.div_ceil(SANDBOXES_PER_SEAT).min(limits::APP_CALLS));
-        let seats = release.tenant.line.seats(count as u32).await;
-        Ok(Seat { _held: (seats.ok_or_else(|| self.admission.overloaded("the app's queue is full"))?, work) })
+        loop {
+            let seats = release.tenant.line.seats(count as u32).await;
+            let seats = seats.ok_or_else(|| self.admission.overloaded("the app's queue is full"))?;
+            // Asked with the seat, so that a move either sees this call or is seen by it.
+            if self.keeper.app(release.app.name.as_str()).is_none_or(|app| app.record.passage.is_none()) {
+                return Ok(Seat { _held: (seats, work) });
+            }
+            drop(seats);
+            self.await_passage(release.app.name.as_str()).await?;
+        }
     }
 
     pub(super) async fn enter(&self, release: &Release, entry: &Entry) -> Result<(Place, Option<Lock>), Problem> {

@@ -1,7 +1,7 @@
 //! Carries out an owner's change. A deploy is checked and stored whole before it is committed, so
 //! a failure at any point leaves the running version as it was.
 //!
-//! A change arrives as `length (4, big-endian) ‖ signed change`, followed for a deploy by each
+//! A change arrives as `length (4, big-endian) ‖ filing`, followed for a deploy by each
 //! artifact of its manifest. One that is shared has a byte before it, and is left out if that is 0.
 
 use std::collections::{HashMap, HashSet};
@@ -10,11 +10,12 @@ use std::sync::Arc;
 use cloister_crypto::{Digest, PublicKey, SecretKey};
 use cloister_keeper::{App, Authorised};
 use cloister_wire::api::{Cause, Problem};
-use cloister_wire::change::{Action, Change};
+use cloister_wire::attestation::Binding;
+use cloister_wire::change::{Action, Filing};
 use cloister_wire::manifest::Manifest;
-use cloister_wire::{AppId, Format, Signed, limits};
+use cloister_wire::{Format, Label, limits};
 use tokio::io::AsyncRead;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedMutexGuard, Semaphore};
 
 use super::Worker;
 use super::tenant::Tenant;
@@ -24,14 +25,14 @@ impl Worker {
     /// Reads a change from `upload`, and returns the app once the change is durable and serves.
     pub async fn change(
         self: &Arc<Self>,
-        caller: PublicKey,
+        (caller, binding): (PublicKey, Binding),
         upload: impl AsyncRead + Send + Unpin + 'static,
     ) -> Result<Arc<App>, Problem> {
         // In a task of its own, so that a caller who leaves cannot stop it halfway.
         let (place, worker) = (self.admit_change(caller)?, self.clone());
         let change = tokio::spawn(async move {
             let _held = place;
-            worker.apply(upload).await
+            worker.apply(binding, upload).await
         });
         change.await.map_err(|_| Cause::Other.because("the node failed while making the change"))?
     }
@@ -44,7 +45,8 @@ impl Worker {
     ) -> Result<Vec<Digest>, Problem> {
         let (_place, manifest, mut lacking) = (self.admit_change(caller)?, manifest.await?, Vec::new());
         manifest.check().map_err(|cause| Cause::Invalid.because(cause))?;
-        for plugins in self.plugins_of(caller) {
+        let served = self.keeper.app(manifest.name.as_str()).filter(|app| app.rules.knows(caller));
+        for plugins in self.plugins_of(served.map_or(caller, |app| app.record.owner)) {
             for (digest, sharing) in &manifest.shared {
                 if *sharing == plugins.sharing() && !plugins.depot.is_intact(*digest).await {
                     lacking.push(*digest);
@@ -56,7 +58,7 @@ impl Worker {
 
     fn admit_change(&self, caller: PublicKey) -> Result<impl Send + use<>, Problem> {
         let work = self.admission.begin()?;
-        self.keeper.admit(caller)?;
+        self.keeper.admit_sender(caller)?;
         let own =
             self.changes_by_owner.get_or(caller, || Semaphore::new(limits::CHANGES_PER_OWNER)).try_acquire_owned();
         let own = own.map_err(|_| {
@@ -70,26 +72,36 @@ impl Worker {
         Ok((work, own, any))
     }
 
-    async fn apply(&self, mut upload: impl AsyncRead + Unpin) -> Result<Arc<App>, Problem> {
+    /// Waits for an app's turn, which only the steward has.
+    pub(super) async fn turn(&self, app: &Label) -> Result<OwnedMutexGuard<()>, Problem> {
+        let turn = self.changing.get_or(app.clone(), Default::default).lock_owned().await;
+        self.keeper.settle().await?;
+        self.is_steward().then_some(turn).ok_or_else(|| Cause::Conflict.because("another worker makes the changes now"))
+    }
+
+    async fn apply(
+        self: &Arc<Self>,
+        binding: Binding,
+        mut upload: impl AsyncRead + Unpin,
+    ) -> Result<Arc<App>, Problem> {
         let length = read(&mut upload, 4).await?.into_iter().fold(0, |length, byte| length << 8 | u64::from(byte));
         if length > limits::CHANGE {
             return Err(
                 Cause::TooLarge.because(format!("the change is over the limit of {}", limits::size(limits::CHANGE)))
             );
         }
-        let signed = Signed::<Change>::decode(&read(&mut upload, length).await?)
-            .map_err(|cause| Cause::BadRequest.because(cause))?;
-        let verified = signed.verify().map_err(|cause| Cause::Forbidden.because(cause))?;
-
-        // One change of an app at a time, or one's sweep could take what another has just stored.
-        let turn = self.changing.get_or(AppId::new(&verified.signer, &verified.value.app), Default::default);
-        let _turn = turn.lock().await;
-        self.keeper.settle().await?;
-        if !self.is_steward() {
-            return Err(Cause::Conflict.because("another worker makes the changes now"));
+        let filing =
+            Filing::decode(&read(&mut upload, length).await?).map_err(|cause| Cause::BadRequest.because(cause))?;
+        let (change, ..) = filing.petition.verify().map_err(|cause| Cause::Forbidden.because(cause))?;
+        let _turn = self.turn(&change.app).await?;
+        if matches!(change.action, Action::Recover { .. }) {
+            return Box::pin(self.recover(&change, filing.petition, binding)).await.inspect(|app| self.wake(&app.name));
         }
-        let authorised = self.keeper.authorise(signed, SecretKey::generate())?;
-        let tenant = self.tenant(authorised.signer, authorised.app, &authorised.key);
+        let authorised = self.keeper.authorise(filing, SecretKey::generate())?;
+        if self.tenure.is_none() {
+            self.keeper.check_durable(&authorised).await?;
+        }
+        let tenant = self.tenant(&authorised.app, &authorised.key);
         let before = self.keeper.app(authorised.change.app.as_str());
         let deployed = if let Action::Deploy(manifest) = &authorised.change.action { Some(manifest) } else { None };
 
@@ -107,7 +119,7 @@ impl Worker {
         for plugins in &concerned {
             holds.push(plugins.hold().await);
         }
-        let done = self.carry_out(&authorised, &tenant, before.as_deref(), &mut upload).await;
+        let done = self.carry_out((&authorised, binding), &tenant, before.as_deref(), &mut upload).await;
 
         // What a sweep leaves, the next one takes, so its failure is not the change's.
         if self.keeper.settle().await.is_ok() {
@@ -127,7 +139,7 @@ impl Worker {
 
     async fn carry_out(
         &self,
-        authorised: &Authorised,
+        (authorised, binding): (&Authorised, Binding),
         tenant: &Tenant,
         before: Option<&App>,
         upload: &mut (impl AsyncRead + Unpin),
@@ -150,16 +162,20 @@ impl Worker {
         in_use.extend(before.and_then(App::current).filter(|_| is_rollback && self.tenure.is_some()).map(|it| it.0));
         // Such a worker may need the queue before it can hear.
         let closed = closed.filter(|_| self.tenure.is_none());
-        let app = self.keeper.commit(authorised, &in_use).await?;
+        let app = self.keeper.commit(authorised, binding, &in_use).await?;
         drop(closed);
         if matches!(authorised.change.action, Action::NewEra(_)) {
             // Until the witnesses have a block of this era, the host could still choose another past.
             tenant.state.enter_era().await?;
         }
+        // The steward tries again by itself. Only a change that is made for this waits for it to succeed.
+        let app = match (Box::pin(self.tend(app.clone())).await, &authorised.change.action) {
+            (tended, Action::RotateKey | Action::Share { .. }) => tended?,
+            (tended, _) => tended.unwrap_or(app),
+        };
+        self.drop_capsule(&authorised.app, &app).await;
         let Some(release) = self.release(&app) else {
-            tenant.log.remove().await;
-            tenant.queue.remove().await;
-            let _ = tenant.state.remove().await;
+            tenant.remove().await;
             return Ok(app);
         };
         // The new release takes over what is in memory.

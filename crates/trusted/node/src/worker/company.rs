@@ -15,6 +15,8 @@ use cloister_wire::roster::Role;
 use cloister_wire::state::Notice;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::Worker;
@@ -121,8 +123,19 @@ impl Worker {
             (ToWorker::Changed(positions), Some((_, Role::Keeper)), Some(tenure)) => {
                 reply(tenure.hear(&positions).await?)
             }
+            (ToWorker::IsIdle(tenant), Some((_, Role::Worker)), _) => {
+                reply(self.tenants.get(&tenant).is_none_or(|tenant| tenant.line.is_idle()))
+            }
+            (ToWorker::Usage(app), Some((_, Role::Worker)), _) => reply(self.own_usage(app)),
             _ => Err(Cause::Forbidden.because("the worker does not take that from this node")),
         }
+    }
+
+    /// Asks each other worker. One that does not answer gives `None`.
+    pub(super) async fn ask_others<T: Serialize + DeserializeOwned>(&self, asked: &ToWorker) -> Vec<Option<T>> {
+        let Some(tenure) = &self.tenure else { return Vec::new() };
+        let ask = |node| async move { tenure.link(node).await?.ask(asked, limits::HANDSHAKE_TIME).await.ok() };
+        futures::future::join_all(tenure.others().into_iter().map(ask)).await
     }
 
     /// Runs a sweep for as long as no other worker can be making changes, and none of its own can yet take effect.

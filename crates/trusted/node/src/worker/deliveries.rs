@@ -47,6 +47,9 @@ impl Worker {
         if app.as_ref().is_some_and(|app| self.keeper.check_thawed(app).is_err()) {
             return Verdict { again: Some(WHILE_FROZEN), refusal: None };
         }
+        if app.as_ref().is_some_and(|app| app.record.passage.is_some()) {
+            return Verdict::later();
+        }
         let release = app.and_then(|app| self.release(&app));
         let Some((stage, release)) = release.and_then(|release| Some((self.stage(&release).ok()?, release))) else {
             self.refused_messages.fetch_add(1, Relaxed);

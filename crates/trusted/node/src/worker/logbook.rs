@@ -1,6 +1,7 @@
 //! An app's log: lines wait briefly in memory, and are stored in sealed blocks under the app's key.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -33,6 +34,7 @@ pub struct Logbook {
     written: Notify,
     /// Whether other workers append to it too.
     is_shared: bool,
+    is_muted: AtomicBool,
 }
 
 #[derive(Default)]
@@ -56,6 +58,9 @@ fn cost(line: &LogLine) -> usize {
 
 impl LogSink for Logbook {
     fn line(&self, function: &str, source: &str, text: &str) {
+        if self.is_muted.load(Relaxed) {
+            return;
+        }
         let line =
             LogLine { time_ms: unix_millis(), function: function.into(), source: source.into(), text: text.into() };
         let mut waiting = self.waiting.lock();
@@ -83,7 +88,13 @@ impl Logbook {
             stored: Stored { log, at_end: false, removed: false }.into(),
             written: Notify::new(),
             is_shared,
+            is_muted: false.into(),
         })
+    }
+
+    /// A sealed app keeps no log.
+    pub(super) fn mute(&self, is_muted: bool) {
+        self.is_muted.store(is_muted, Relaxed);
     }
 
     /// Runs for as long as lines wait.

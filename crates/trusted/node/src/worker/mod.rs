@@ -1,9 +1,13 @@
 //! The worker: it holds each app's code, limits, log and receipts, and keeps them in step with the keeper.
 
 mod admission;
+mod arrival;
+mod capsule;
 mod changes;
 mod company;
+mod courier;
 mod deliveries;
+mod departure;
 mod logbook;
 mod plugins;
 mod receipts;
@@ -13,7 +17,9 @@ mod schedules;
 mod shared;
 mod stage;
 mod tenant;
+mod tending;
 mod upload;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,16 +27,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use admission::Admission;
+use arrival::Arrivals;
 use cloister_crypto::{Name, PublicKey, SecretKey};
 use cloister_keeper::{App, Keeper, Tenure};
 use cloister_runtime::{Budget, CompileLimits, Memory, Runtime};
 use cloister_state::Vault;
 use cloister_wire::host::{Counters, Halt, Launch};
+use cloister_wire::passage::Passage;
 use cloister_wire::roster::Platform;
-use cloister_wire::{AppId, Label, limits, unix_millis};
+use cloister_wire::{Label, limits, unix_millis};
 use parking_lot::RwLock;
 use plugins::Plugins;
-use receipts::Notary;
+use receipts::{Book, Notary};
 pub use receipts::{Draft, issuer};
 pub use release::Release;
 use residents::Residents;
@@ -38,6 +46,7 @@ use shared::Shared;
 use tenant::Tenant;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use usage::Tallies;
 
 const NEW_EVIDENCE: Duration = Duration::from_secs(3600);
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
@@ -62,7 +71,12 @@ pub struct Worker {
     residents: Arc<Residents>,
     changes: Arc<Semaphore>,
     changes_by_owner: Shared<PublicKey, Semaphore>,
-    changing: Shared<AppId, tokio::sync::Mutex<()>>,
+    /// One change of an app at a time, or one's sweep could take what another has just stored.
+    changing: Shared<Label, tokio::sync::Mutex<()>>,
+    arrivals: Arrivals,
+    /// The receipts of apps that have moved away.
+    departed: RwLock<HashMap<Label, Arc<Book>>>,
+    tallies: Tallies,
     started_ms: u64,
     refused_messages: AtomicU64,
 }
@@ -103,19 +117,24 @@ impl Worker {
             changes: Arc::new(Semaphore::new(limits::CHANGES)),
             changes_by_owner: Shared::default(),
             changing: Shared::default(),
+            arrivals: Arrivals::default(),
+            departed: RwLock::default(),
+            tallies: Tallies::default(),
             started_ms: unix_millis(),
             refused_messages: 0.into(),
         });
         tokio::spawn(worker.clone().take_deliveries());
         tokio::spawn(worker.clone().keep_schedules());
         tokio::spawn(worker.clone().keep_house());
+        tokio::spawn(worker.clone().keep_tending());
         tokio::spawn(worker.clone().keep_evidence_fresh());
         Ok(worker)
     }
 
-    /// What serves `app`, or a newer state of it. An app that is deleted or frozen has nothing.
+    /// What serves `app`, or a newer state of it. An app that is deleted, frozen or not yet here has nothing.
     pub fn release(&self, app: &Arc<App>) -> Option<Arc<Release>> {
-        if let Some(release) = self.releases.read().get(&app.name).filter(|release| Arc::ptr_eq(&release.app, app)) {
+        let is_of = |release: &Release, app| Arc::ptr_eq(&release.app, app) && release.is_current(&self.keeper);
+        if let Some(release) = self.releases.read().get(&app.name).filter(|release| is_of(release, app)) {
             return Some(release.clone());
         }
         let mut releases = self.releases.write();
@@ -123,13 +142,25 @@ impl Worker {
         let app = self.keeper.app(app.name.as_str())?;
         // The old one goes only once the new one has taken over what they share.
         let old = releases.remove(&app.name);
+        match (&app.record.passage, &old) {
+            (Some(Passage::Left { .. }), Some(old)) => {
+                drop(self.departed.write().insert(app.name.clone(), old.tenant.receipts.clone()))
+            }
+            (Some(Passage::Arriving { .. }), _) => return None,
+            _ => {}
+        }
         let key = app.record.key.as_ref().filter(|_| app.awaits(self.keeper.era()).is_none())?;
-        let same = old.clone().filter(|old| Arc::ptr_eq(&old.app, &app));
-        let release =
-            same.unwrap_or_else(|| Arc::new(Release::new(app.clone(), self.tenant(app.record.owner, app.id, key))));
+        let same = old.clone().filter(|old| Arc::ptr_eq(&old.app, &app) && old.is_current(&self.keeper));
+        let release = same.unwrap_or_else(|| Arc::new(Release::new(&self.keeper, app.clone(), self.tenant(&app, key))));
         release.tenant.state.lease_reads(release.current().is_some_and(|(_, manifest)| manifest.leased_reads));
+        release.tenant.log.mute(app.rules.seal.is_some());
         releases.insert(app.name.clone(), release.clone());
         Some(release)
+    }
+
+    /// Where the receipts of an app's calls are, also once it has moved away.
+    pub fn receipts_of(&self, name: &str) -> Option<Arc<Book>> {
+        self.release_of(name).map(|it| it.tenant.receipts.clone()).or_else(|| self.departed.read().get(name).cloned())
     }
 
     /// The same, by the app's name.
@@ -137,9 +168,9 @@ impl Worker {
         self.release(&self.keeper.app(name)?)
     }
 
-    fn tenant(&self, owner: PublicKey, app: AppId, key: &SecretKey) -> Arc<Tenant> {
-        let name = key.name("cloister tenant", &[]);
-        self.tenants.get_or(name, || Tenant::new(self, name, owner, app, key))
+    fn tenant(&self, app: &App, key: &SecretKey) -> Arc<Tenant> {
+        let name = tenant::name(key);
+        self.tenants.get_or(name, || Tenant::new(self, name, app, &self.keeper.ring(key)))
     }
 
     fn plugins_of(&self, owner: PublicKey) -> [Arc<Plugins>; 2] {
@@ -155,6 +186,7 @@ impl Worker {
         loop {
             sleep(HOUSEKEEPING).await;
             self.all_releases().iter().for_each(|release| release.tenant.receipts.expire());
+            self.departed.write().retain(|_, book| (book.expire(), !book.is_empty()).1);
             self.residents.make_room();
             // What fails now is due again the next time.
             let _ = self.keeper.tidy().await;

@@ -1,15 +1,16 @@
 //! An app as one change left it: a version, its secrets, and its functions, which are loaded when they are used.
 
-use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use cloister_keeper::App;
+use cloister_crypto::PublicKey;
+use cloister_keeper::{App, Keeper, Lenders};
 use cloister_runtime::Function;
 use cloister_wire::Label;
-use cloister_wire::api::{Cause, Problem};
-use cloister_wire::manifest::{self, Manifest, Version};
-use http::HeaderValue;
+use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::manifest::{self, Access, Manifest, Version};
+use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 
 use super::Worker;
@@ -24,6 +25,10 @@ pub struct Release {
     /// Its place among the app's kept versions, unless it has none.
     version: Option<usize>,
     functions: HashMap<Label, Entry>,
+    secrets: BTreeMap<String, Arc<str>>,
+    lenders: Lenders,
+    /// The keeper's count of allowances when the app's quota was last set.
+    allowances: AtomicU64,
     /// Other versions, on which queued calls have begun.
     others: Mutex<HashMap<Version, Arc<Release>>>,
 }
@@ -38,18 +43,62 @@ pub struct Entry {
 }
 
 impl Release {
-    pub(super) fn new(app: Arc<App>, tenant: Arc<Tenant>) -> Self {
-        Self::of(app.manifests.len().checked_sub(1), app, tenant)
+    pub(super) fn new(keeper: &Keeper, app: Arc<App>, tenant: Arc<Tenant>) -> Self {
+        Self::of(keeper, app.manifests.len().checked_sub(1), app, tenant)
     }
 
-    fn of(version: Option<usize>, app: Arc<App>, tenant: Arc<Tenant>) -> Self {
+    fn of(keeper: &Keeper, version: Option<usize>, app: Arc<App>, tenant: Arc<Tenant>) -> Self {
         let functions = version.and_then(|at| app.kept().nth(at)).into_iter().flat_map(|(_, it)| &it.functions);
         let entry = |name: &Label, spec: &manifest::Function| {
             let calls = tenant.calls.get_or(name.clone(), AtomicUsize::default);
             Entry { name: name.clone(), spec: spec.clone(), calls, residence: Arc::default(), loading: Arc::default() }
         };
         let functions = functions.map(|(name, spec)| (name.clone(), entry(name, spec))).collect();
-        Self { app, tenant, mark: OnceLock::new(), version, functions, others: Mutex::default() }
+        let (secrets, lenders) =
+            version.and_then(|at| app.kept().nth(at)).map(|it| keeper.secrets_of(&app, it)).unwrap_or_default();
+        let (mark, others, allowances) = (OnceLock::new(), Mutex::default(), keeper.allowances().into());
+        tenant.state.set_quota(keeper.quota(&app));
+        Self { app, tenant, mark, version, functions, secrets, lenders, allowances, others }
+    }
+
+    /// Whether the secrets that it is lent are still as they were. It follows a new quota without being replaced.
+    pub(super) fn is_current(&self, keeper: &Keeper) -> bool {
+        let allowances = keeper.allowances();
+        if self.allowances.load(Relaxed) != allowances {
+            self.tenant.state.set_quota(keeper.quota(&self.app));
+            self.allowances.store(allowances, Relaxed);
+        }
+        keeper.are_current(&self.lenders)
+    }
+
+    pub fn access(&self) -> Access {
+        self.current().map(|(_, manifest)| manifest.access).unwrap_or_default()
+    }
+
+    pub fn check_owner(&self, key: PublicKey) -> Result<(), Problem> {
+        let owner = self.app.rules.owner;
+        (key == owner).then_some(()).ok_or_else(|| {
+            Cause::Forbidden.because(format!(
+                "only the owner, {owner}, may do this, and your key is {key}; they can admit others with `access = \"keys\"`"
+            ))
+        })
+    }
+
+    /// Checks that this is the app, and the version, that a request has pinned.
+    pub fn check_pins(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        fn differs<T: std::str::FromStr + PartialEq>(pinned: Option<&HeaderValue>, own: Option<T>) -> bool {
+            pinned.is_some_and(|pinned| own.is_none() || pinned.to_str().ok().and_then(|it| it.parse().ok()) != own)
+        }
+        let (App { name, id, record, .. }, version) = (&*self.app, self.current().map(|(version, _)| version));
+        if differs(headers.get(header::APP), Some(*id)) {
+            let owner = record.owner;
+            Err(Cause::WrongApp
+                .because(format!("`{name}` is not the app that you pinned: it has the id {id} and the owner {owner}")))
+        } else if differs(headers.get(header::VERSION), version) {
+            Err(Cause::WrongVersion.because(format!("`{name}` does not run the version that you pinned")))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn current(&self) -> Option<(Version, &Manifest)> {
@@ -57,13 +106,15 @@ impl Release {
     }
 
     /// The same app, with the same secrets, at a version that it keeps.
-    pub(super) fn at(self: &Arc<Self>, version: Version) -> Option<Arc<Self>> {
+    pub(super) fn at(self: &Arc<Self>, keeper: &Keeper, version: Version) -> Option<Arc<Self>> {
         if self.current().is_some_and(|(own, _)| own == version) {
             return Some(self.clone());
         }
         let place = self.app.kept().position(|(kept, _)| kept == version)?;
-        let other = || Arc::new(Self::of(Some(place), self.app.clone(), self.tenant.clone()));
-        Some(self.others.lock().entry(version).or_insert_with(other).clone())
+        let other = || Arc::new(Self::of(keeper, Some(place), self.app.clone(), self.tenant.clone()));
+        let mut others = self.others.lock();
+        others.retain(|_, other| other.is_current(keeper));
+        Some(others.entry(version).or_insert_with(other).clone())
     }
 
     pub fn function(&self, name: &str) -> Result<&Entry, Problem> {
@@ -103,9 +154,9 @@ impl Worker {
         let (name, residents) = (entry.name.clone(), self.residents.clone());
         // In a task of its own, or callers who give up early would keep a long compilation from ever ending.
         let load = tokio::spawn(async move {
-            let (Release { app, tenant, .. }, entry) = (&*release, release.function(name.as_str())?);
+            let (Release { app, tenant, secrets, .. }, entry) = (&*release, release.function(name.as_str())?);
             let (_, manifest) = release.current().ok_or_else(|| Cause::NotFound.because("the app has no version"))?;
-            let function = tenant.load(manifest, (&name, &entry.spec), Occasion::Calls(app)).await?;
+            let function = tenant.load(manifest, (&name, &entry.spec), Occasion::Calls(app, secrets)).await?;
             residents.move_in(&entry.residence, function.clone());
             drop(turn);
             Ok(function)

@@ -7,12 +7,15 @@ use cloister_flow::{Entered, Seat, Stage};
 use cloister_runtime::{Function, LogSink, Share};
 use cloister_state::Store;
 use cloister_wire::Label;
-use cloister_wire::api::{Cause, Problem};
-use cloister_wire::manifest::{Manifest, Version};
+use cloister_wire::api::{Cause, Problem, header};
+use cloister_wire::manifest::{Access, Manifest, Version};
 use cloister_wire::receipt::{Claims, Opening, Receipt};
+use cloister_wire::rules::Right;
 use futures::future::BoxFuture;
+use http::HeaderMap;
 
 use super::{Release, Worker};
+use crate::callers::Proof;
 
 struct Staged(Arc<Worker>, Arc<Release>);
 
@@ -32,6 +35,35 @@ impl Stage for Staged {
         self.1.app.record.owner
     }
 
+    fn may(&self, key: PublicKey, right: Right) -> bool {
+        self.1.app.rules.knows(key) && self.1.app.rules.check_right(&self.1.app.name, right, key).is_ok()
+    }
+
+    fn authorise<'a>(&'a self, signer: PublicKey, headers: &'a mut HeaderMap) -> BoxFuture<'a, Result<(), Problem>> {
+        let (release, callers) = (&self.1, &self.1.tenant.callers);
+        Box::pin(async move {
+            release.check_pins(headers)?;
+            let is_pinned = headers.contains_key(header::VERSION);
+            header::strip(headers);
+            // The queue checks it again when it records the call, and takes it out.
+            headers.extend(
+                is_pinned
+                    .then(|| self.current().0.to_string().try_into().ok())
+                    .flatten()
+                    .map(|it| (header::VERSION, it)),
+            );
+            match release.access() {
+                Access::Public => Ok(()),
+                Access::Owner => release.check_owner(signer),
+                Access::Keys => {
+                    let identity =
+                        callers.identify(&release.app, Proof { key: Some(signer), chain: None, headers }).await?;
+                    callers.charge(&identity).map(|()| identity.introduce(headers))
+                }
+            }
+        })
+    }
+
     fn state(&self) -> &Store {
         &self.1.tenant.state
     }
@@ -44,7 +76,7 @@ impl Stage for Staged {
         let Self(worker, old) = self;
         let now = worker.keeper.app(old.app.name.as_str()).and_then(|app| worker.release(&app));
         let now = now.filter(|now| Arc::ptr_eq(&now.tenant, &old.tenant));
-        let wanted = now.and_then(|now| version.map_or(Some(now.clone()), |version| now.at(version)));
+        let wanted = now.and_then(|now| version.map_or(Some(now.clone()), |version| now.at(&worker.keeper, version)));
         worker.stage(&wanted.ok_or_else(|| Cause::NotFound.because("the app, or that version of it, is gone"))?)
     }
 

@@ -1,27 +1,29 @@
 //! What an app has on this worker, whichever version it runs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
-use cloister_crypto::{Digest, Name, PublicKey, SecretKey};
+use cloister_crypto::{Digest, Name, Ring, SecretKey};
 use cloister_flow::Queue;
-use cloister_keeper::{App, inbox_key};
+use cloister_keeper::App;
 use cloister_runtime::{CodeError, Depot, Function, Grants, Lease, Loader, LogSink, Share};
 use cloister_state::Store;
 use cloister_wire::api::{Cause, Problem};
 use cloister_wire::manifest::{self, Manifest};
-use cloister_wire::{AppId, Label, limits};
+use cloister_wire::{Label, limits};
 use tokio::sync::Semaphore;
 
 use super::Worker;
 use super::admission::Line;
+use super::capsule::Packed;
 use super::company::Company;
 use super::logbook::Logbook;
 use super::plugins::Plugins;
 use super::receipts::Book;
 use super::shared::Shared;
+use crate::callers::Callers;
 
 pub struct Tenant {
     pub log: Arc<Logbook>,
@@ -29,6 +31,8 @@ pub struct Tenant {
     pub state: Store,
     pub queue: Queue,
     pub share: Arc<Share>,
+    pub callers: Callers,
+    pub(super) packed: parking_lot::Mutex<Packed>,
     /// Room for calls that this worker passes on to the one that leads the state.
     pub passed_on: Arc<Semaphore>,
     pub(super) company: Option<Arc<Company>>,
@@ -44,23 +48,29 @@ pub struct Tenant {
 pub(super) enum Occasion<'a> {
     /// To show that it can run, with those of its artifacts that are at hand.
     Deploy(&'a HashMap<Digest, Bytes>),
-    Calls(&'a App),
+    /// With the secrets that it may use.
+    Calls(&'a App, &'a BTreeMap<String, Arc<str>>),
 }
 
 impl Tenant {
-    pub(super) fn new(worker: &Worker, name: Name, owner: PublicKey, app: AppId, key: &SecretKey) -> Self {
+    pub(super) fn new(worker: &Worker, name: Name, app: &App, key: &Ring) -> Self {
+        let (owner, app) = (app.record.owner, app.id);
         let (cluster, runtime) = (worker.keeper.cluster(), &worker.runtime);
         let [artifacts, machine_code] = cluster.app_shelves(app, key);
         let (node, company) = (worker.vault.writer_id(), worker.tenure.clone().map(|it| Company::new(it, name)));
-        let (state, (shelf, mailbox)) = (cluster.state(key, company.clone().map(|it| it as _)), cluster.queue(key));
+        let (state, (shelf, mailbox, inbox)) =
+            (cluster.state(key, company.clone().map(|it| it as _)), cluster.queue(key));
         Self {
-            queue: Queue::new((cluster.id(), app), node, inbox_key(key), (state.clone(), shelf, mailbox)),
+            queue: Queue::new((cluster.id(), app), node, inbox, (state.clone(), shelf, mailbox)),
             log: Logbook::new(cluster.function_log(key), company.is_some()),
             company,
             passed_on: Arc::new(Semaphore::new(limits::APP_CALLS / 2)),
             receipts: Book::new(worker.notary.clone()),
             state,
-            share: runtime.share(worker.budgets.get_or(owner, || runtime.owner_budget())),
+            share: runtime
+                .share(worker.budgets.get_or(owner, || runtime.owner_budget()), worker.tallies.of(app, owner)),
+            callers: Callers::default(),
+            packed: Default::default(),
             line: Line::new(),
             own: Depot::new(runtime, artifacts, machine_code),
             plugins: worker.plugins_of(owner),
@@ -80,6 +90,18 @@ impl Tenant {
         shared.map_or(&self.own, |plugins| &plugins.depot)
     }
 
+    /// Asks the host to drop all that it keeps under the app's key, but for its code.
+    pub(super) async fn remove(&self) {
+        self.log.remove().await;
+        self.queue.remove().await;
+        let _ = self.state.remove().await;
+    }
+
+    /// Fetches one of a manifest's artifacts.
+    pub(super) async fn artifact(&self, manifest: &Manifest, digest: Digest) -> Result<Bytes, Problem> {
+        Ok(self.depot(manifest, digest).require(digest, "the app's code or files").await?)
+    }
+
     /// Fetches whatever of a function's code and files is not in memory.
     pub(super) async fn load(
         &self,
@@ -89,7 +111,7 @@ impl Tenant {
     ) -> Result<Arc<Function>, Problem> {
         let (deploy, secrets, time_floor_ms) = match occasion {
             Occasion::Deploy(at_hand) => (Some(at_hand), &Default::default(), 0),
-            Occasion::Calls(app) => (None, &app.secrets, app.record.time_ms),
+            Occasion::Calls(app, secrets) => (None, secrets, app.record.time_ms),
         };
         let (share, depot) = (&self.share, &|artifact| self.depot(manifest, artifact));
         let parts = Box::pin(Loader { name, spec, share, depot, deploy }.load()).await;
@@ -110,4 +132,9 @@ impl Tenant {
             cause => cause.about(name),
         })
     }
+}
+
+/// What workers call the app with this first key.
+pub(super) fn name(key: &SecretKey) -> Name {
+    key.name("cloister tenant", &[])
 }

@@ -35,7 +35,12 @@ pub(crate) async fn run(Job { function, meter, console, request, head }: Job, st
     // The little that a command learns of the request, under CGI's names (RFC 3875).
     wasi.env("REQUEST_METHOD", request.method().as_str()).env("PATH_INFO", request.uri().path());
     wasi.env("QUERY_STRING", request.uri().query().unwrap_or_default());
-    for (variable, header) in [("CONTENT_TYPE", CONTENT_TYPE), ("HTTP_IDEMPOTENCY_KEY", IDEMPOTENCY_KEY)] {
+    let identity = ["REMOTE_USER", "HTTP_CLOISTER_SUBJECT", "HTTP_CLOISTER_CLAIMS"]
+        .into_iter()
+        .zip(cloister_wire::api::header::IDENTITY);
+    for (variable, header) in
+        identity.chain([("CONTENT_TYPE", CONTENT_TYPE), ("HTTP_IDEMPOTENCY_KEY", IDEMPOTENCY_KEY)])
+    {
         if let Some(value) = request.headers().get(header).and_then(|value| value.to_str().ok()) {
             wasi.env(variable, value);
         }

@@ -55,3 +55,15 @@ impl Bundle {
         Some(())
     }
 }
+
+impl super::Mount {
+    /// A read-only folder for each that these paths lie in.
+    pub fn of_secrets(files: Vec<(String, Arc<str>)>) -> impl Iterator<Item = Self> {
+        let mut folders = BTreeMap::<String, Bundle>::new();
+        for (path, value) in files {
+            let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+            folders.entry(folder.into()).or_default().0.insert(name.into(), Item::File(value.to_string().into()));
+        }
+        folders.into_iter().map(|(path, folder)| Self { path, folder: folder.into(), writable: false })
+    }
+}

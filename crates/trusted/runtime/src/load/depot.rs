@@ -79,7 +79,8 @@ impl Depot {
         self.artifacts.get(self.name(digest), "a plugin").await.is_ok_and(|found| found.is_some())
     }
 
-    pub(super) async fn require(&self, digest: Digest, what: &str) -> Result<Bytes, StoreError> {
+    /// An artifact that has to exist. Errors call it `what`.
+    pub async fn require(&self, digest: Digest, what: &str) -> Result<Bytes, StoreError> {
         self.artifacts.require(self.name(digest), what).await
     }
 

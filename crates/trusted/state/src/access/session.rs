@@ -5,6 +5,7 @@
 //! the call still holds its leases.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cloister_wire::api::Cause;
 use cloister_wire::host::Fault;
@@ -19,7 +20,7 @@ use super::deferred::Deferred;
 use crate::replica::{Commit, OWN, REMOTE, Replica, Round, STRONG, Seen, Step};
 use crate::store::Ask;
 use crate::tree::{Pages, newest};
-use crate::{Store, StoreError};
+use crate::{Store, StoreError, Tuning};
 
 /// Opens, or fails for good.
 pub type Gate = BoxFuture<'static, Result<(), StoreError>>;
@@ -185,7 +186,9 @@ impl Session {
             StoreError::Tampered { .. } => true,
             StoreError::Fault(fault) => *fault != Fault::Full,
             StoreError::Refused(problem) => {
-                problem.cause == Cause::Tampered || problem.cause == Cause::Unavailable && !self.store.is_alone()
+                problem.cause == Cause::Tampered
+                    || problem.cause == Cause::Unavailable
+                        && (!self.store.is_alone() || self.store.with(|it| it.is_halted()))
             }
         };
         if let Some(error) = result.as_ref().err().filter(is_fatal) {
@@ -243,9 +246,10 @@ impl Session {
 
     pub(crate) async fn commit_here(&self, lane: usize, commit: &Commit, is_strong: bool) -> Result<bool, StoreError> {
         let (store, mut has_compacted) = (&self.store, false);
+        let tuning = Tuning { quota: store.quota.load(Relaxed), ..store.tuning };
         loop {
             let attempt = store.attempt(|replica, pages| {
-                let step = replica.commit(lane, commit, &store.tuning, pages, &mut self.seen.lock())?;
+                let step = replica.commit(lane, commit, &tuning, pages, &mut self.seen.lock())?;
                 (is_strong && !commit.checks.is_empty()).then(|| self.fence(replica));
                 Some(step)
             });
@@ -261,7 +265,7 @@ impl Session {
                 Step::Join => store.detach(|store| async move { store.join().await }).await?,
                 Step::Checkpoint => drop(store.at_leader(Ask::Checkpoint { everything: false }).await?),
                 Step::Compact if has_compacted => {
-                    let quota = size(store.tuning.quota);
+                    let quota = size(tuning.quota);
                     return Err(StoreError::refused(
                         Cause::OverQuota,
                         format!("the app's state is at its quota of {quota}"),

@@ -34,6 +34,8 @@ use crate::tree::Table;
 /// The least that a block counts for in the tail, since each costs time to replay.
 const BLOCK_COST: usize = KIB as usize;
 
+const WATCHED: usize = 1 << 20;
+
 /// When a store makes checkpoints, and how much it may hold.
 #[derive(Clone, Copy)]
 pub struct Tuning {
@@ -88,6 +90,8 @@ pub(crate) struct Replica {
     pub reads: LeasedReads,
     /// The keys that other writers have changed since it was last asked, if it has kept count.
     pub changed: Option<BTreeSet<Bytes>>,
+    /// The same for all writers, while the state is copied. It gives up past [`WATCHED`].
+    pub watched: Option<BTreeSet<Bytes>>,
 }
 
 pub(crate) struct Grant {
@@ -119,6 +123,7 @@ impl Replica {
         // Whatever was read or written here since that block was appended did not see it.
         self.term += 1;
         self.grants.clear();
+        self.watched = None;
         self.abort(STRONG, StoreError::Fault(Fault::Conflict));
         self.thaw();
         self.reads.since = None;
@@ -148,6 +153,10 @@ impl Replica {
     }
 
     fn apply(&mut self, rows: Table, after: Cut, bytes: usize) {
+        if let Some(watched) = &mut self.watched {
+            watched.extend(rows.from(&[]).map(|(key, _)| Bytes::copy_from_slice(key)));
+            self.watched.take_if(|watched| watched.len() > WATCHED);
+        }
         self.table.absorb(rows);
         (self.clock, self.tail) = (self.clock.max(after.time), self.tail + bytes.max(BLOCK_COST));
     }

@@ -115,6 +115,8 @@ impl Replica {
             return Err(StoreError::lost());
         } else if bytes == 0 {
             return Ok(Ok(0));
+        } else if self.is_halted() {
+            return Err(StoreError::halted());
         }
         let member = self.member(self.lanes[OWN].writer).filter(|it| self.lanes[OWN].joined && !it.cut.closed);
         Ok(if let Some(round) = seen.rounds(Some(lane)).next() {
@@ -131,13 +133,18 @@ impl Replica {
         })
     }
 
+    /// Whether the newest report says so, durable or not.
+    pub fn is_halted(&self) -> bool {
+        self.lanes[STRONG].pending().find_map(|it| it.report.as_ref()).unwrap_or(&self.report).halted
+    }
+
     /// Then writes wait for a merge.
     pub fn has_too_many_runs(&self) -> bool {
         self.report.runs.len() > 16
     }
 
     /// Bytes of rows, with those that later ones have replaced.
-    fn stored(&self) -> u64 {
+    pub fn stored(&self) -> u64 {
         let tables = self.tables().map(|(table, _)| table.bytes as u64);
         tables.chain(self.report.runs.iter().map(|run| run.bytes)).sum()
     }

@@ -119,7 +119,7 @@ impl Store {
     }
 
     /// Writes the table as a run, and trims the logs that it came from. The caller holds the turn, and is never cancelled.
-    async fn flush(&self) -> Result<(), StoreError> {
+    pub(super) async fn flush(&self) -> Result<(), StoreError> {
         let (term, freeze, before) = self.with(|replica| (replica.term, replica.freeze(), replica.report.clone()));
         let published = self.publish(term, Some(&freeze.table), &[], 0, |report| freeze.cover(report)).await;
         self.with(if published.is_ok() { Replica::melt } else { Replica::thaw });
@@ -157,7 +157,7 @@ impl Store {
     }
 
     /// The caller holds the turn.
-    async fn merge_runs(&self, all: bool) -> Result<(), StoreError> {
+    pub(super) async fn merge_runs(&self, all: bool) -> Result<(), StoreError> {
         let (term, report, count, horizon) =
             self.with(|it| (it.term, it.report.clone(), self.to_merge(it), it.horizon()));
         let kept = if all { 0 } else { report.runs.len() - count };

@@ -30,6 +30,7 @@ pub(crate) enum Ask {
     Checkpoint {
         everything: bool,
     },
+    Rewrite,
     Acquire(Claim),
     Hold {
         grants: Vec<u64>,
@@ -111,6 +112,7 @@ impl Store {
             }
             Ask::Join(writer) => self.register(writer).await?,
             Ask::Checkpoint { everything } => self.checkpoint(everything).await?,
+            Ask::Rewrite => self.rewrite_here().await?,
             Ask::Count(key, limit, grants) => {
                 session.seen.lock().grants = grants;
                 (told.done, told.count) = count(&session, key, limit).await?;
@@ -136,13 +138,16 @@ impl Store {
 
     async fn register(&self, writer: Stint) -> Result<(), StoreError> {
         let round = self.with(|replica| {
+            if replica.is_halted() {
+                return Err(StoreError::halted());
+            }
             let cut = Cut { time: replica.clock(), ..Cut::default() };
             let add = |report: &mut Report| {
                 report.joined += 1;
                 report.members.push(Member { number: report.joined, writer, cut });
             };
-            (replica.members.len() < limits::WRITERS).then(|| replica.propose(add).0)
-        });
+            Ok((replica.members.len() < limits::WRITERS).then(|| replica.propose(add).0))
+        })?;
         let crowded = || StoreError::refused(Cause::Unavailable, "the app has too many writers at present");
         round.ok_or_else(crowded)?.wait().await.map(drop)
     }

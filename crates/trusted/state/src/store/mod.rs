@@ -6,6 +6,7 @@ mod following;
 mod grants;
 mod leading;
 mod peers;
+mod rewriting;
 mod runs;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -15,7 +16,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use cloister_crypto::{Name, Purpose, SecretKey, WriterId};
+use cloister_crypto::{Name, Purpose, Ring, WriterId};
 use cloister_wire::host::Fault;
 use cloister_wire::state::{Position, Stint};
 pub(crate) use grants::Claim;
@@ -37,13 +38,15 @@ pub struct Store(Arc<Parts>);
 #[doc(hidden)]
 pub struct Parts {
     pub(crate) vault: Vault,
-    key: SecretKey,
+    key: Ring,
     /// What errors call it.
     what: &'static str,
     strong: Chain,
     shelf: Shelf,
     pub(crate) cache: Arc<Cache>,
     pub(crate) tuning: Tuning,
+    /// In place of that of `tuning`.
+    pub(crate) quota: AtomicU64,
     /// With none, this is the only worker: it always leads, and has no fence to confirm.
     peers: Option<Arc<dyn Peers>>,
     /// Calls also come from threads of low priority, which should not do the storing.
@@ -98,7 +101,7 @@ impl Store {
     /// The store that `key` seals and names. It is read from the host when it is first used.
     pub fn new(
         vault: Vault,
-        key: SecretKey,
+        key: Ring,
         what: &'static str,
         cache: Arc<Cache>,
         tuning: Tuning,
@@ -113,6 +116,7 @@ impl Store {
             key,
             what,
             cache,
+            quota: tuning.quota.into(),
             tuning,
             peers,
             tasks: Handle::current(),
@@ -196,6 +200,16 @@ impl Store {
     /// Lets this worker answer plain reads under a lease while it leads, or stops that.
     pub fn lease_reads(&self, is_wanted: bool) {
         self.replica.lock().reads.wanted = self.lease_term().filter(|_| is_wanted);
+    }
+
+    /// Sets its quota, or with none goes back to the node's.
+    pub fn set_quota(&self, quota: Option<u64>) {
+        self.quota.store(quota.unwrap_or(self.tuning.quota), Relaxed);
+    }
+
+    /// The bytes that count against that, if it is open.
+    pub fn stored(&self) -> Option<u64> {
+        self.is_open().then(|| self.replica.lock().stored())
     }
 
     pub(crate) fn lease_term(&self) -> Option<Duration> {

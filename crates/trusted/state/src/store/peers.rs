@@ -138,7 +138,7 @@ impl Store {
         }
         let told = if self.leads() { Some(self.detach(|store| store.execute(ask)).await) } else { None };
         let answer = Answer(told.map(|told| told.map_err(Problem::from)));
-        Some(self.vault.writer.seal(&self.key, Purpose::Message, &asked.0, &[&answer.encode()]))
+        Some(self.vault.writer.seal(&self.key.sealing(), Purpose::Message, &asked.0, &[&answer.encode()]))
     }
 
     /// `None` means that it may be asked again, of another leader. After an error, it may have been done all the same.
@@ -165,12 +165,12 @@ impl Store {
     ) -> Result<Option<Result<Told, Problem>>, Silence> {
         let time = (ANSWER_TIME + GRANTER_TERMS * peers.term()).saturating_add(match ask {
             Ask::Acquire(claim) => claim.wait,
-            Ask::Checkpoint { .. } => CHECKPOINT_TIME,
+            Ask::Checkpoint { .. } | Ask::Rewrite => CHECKPOINT_TIME,
             _ => Duration::ZERO,
         });
         let number = self.asked.fetch_add(1, Relaxed);
         let request = Request { from: self.vault.writer_id(), number, ask: ask.clone() }.encode();
-        let request = self.vault.writer.seal(&self.key, Purpose::Message, &node.0, &[&request]);
+        let request = self.vault.writer.seal(&self.key.sealing(), Purpose::Message, &node.0, &[&request]);
         let asked = Digest::of(request.as_bytes());
         let answer = tokio::time::timeout(time, peers.ask(node, request)).await.unwrap_or(Err(Silence::Unanswered))?;
         let opened = self.key.open(Purpose::Message, &asked.0, answer).ok();

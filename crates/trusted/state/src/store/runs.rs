@@ -89,7 +89,8 @@ impl Store {
     ) -> Result<Option<Run>, StoreError> {
         let bytes = runs.iter().fold(table.map_or(0, |table| table.bytes), |sum, run| sum + run.bytes as usize);
         let warm = (bytes <= self.cache.capacity / 3).then_some(&*self.cache);
-        let mut builder = Builder::new(name, &self.vault.writer, &self.key, self.tuning.page, warm);
+        let key = self.key.sealing();
+        let mut builder = Builder::new(name, &self.vault.writer, &key, self.tuning.page, warm);
         let (mut rows, mut pages) = (Merge::new(table.into_iter(), runs, &[]), Pages::new(&self.cache));
         let mut ahead = HashMap::new();
         for count in 1.. {

@@ -113,6 +113,7 @@ impl Parts {
             Request::Push { queue, envelope } => self.push(queue, false, &envelope).map(|_| Reply::Done),
             Request::Claim => Ok(Reply::Delivery(None)),
             Request::Directory | Request::Found(_) => Err(Fault::Unavailable),
+            Request::Inherited(request) => crate::heir::nothing(&request),
             Request::Part { ticket, part } => {
                 queues.lock().part(ticket, part).map(Reply::Blob).map_err(database::fault)
             }

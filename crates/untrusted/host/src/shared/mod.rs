@@ -103,6 +103,7 @@ impl Store for Shared {
             Request::Part { ticket, part } => queues.part(ticket, part).await.map(Reply::Blob),
             Request::Acknowledge { ticket } => queues.acknowledge(ticket).await.map(done),
             Request::Defer { ticket, delay_ms } => queues.defer(ticket, delay_ms).await.map(done),
+            Request::Inherited(request) => crate::heir::nothing(&request),
             Request::Directory => self.directory.read(logs).await.map(Reply::Directory),
             Request::Found(genesis) => Directory::found(logs, &genesis).await.map(done),
         }

@@ -15,9 +15,9 @@ use bytes::Bytes;
 use cloister_crypto::{Digest, SecretKey, Signature, SigningKey, WriterId, merkle};
 use cloister_keeper::Cluster;
 use cloister_wire::api::{self, Cause, Problem};
-use cloister_wire::attestation::{Attestation, Subject};
+use cloister_wire::attestation::{Attestation, Subject, Vouched};
 use cloister_wire::receipt::{Batch, CallId, Claims, Inclusion, Opening, Receipt, Salt};
-use cloister_wire::{Format, limits};
+use cloister_wire::{Format, Signed, limits};
 pub use draft::Draft;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -56,6 +56,12 @@ impl Notary {
         let batch = Batch { root: merkle::leaf(&claims), size: 1 };
         let inclusion = Inclusion { attestation, claims, index: 0, path: Vec::new(), opening: Some(opening) };
         Receipt { batch, signature: batch.sign(&self.key), inclusion }
+    }
+
+    /// Signs values that are no receipts.
+    pub fn vouch<T: Format>(&self, values: &[T]) -> Vouched<T> {
+        let values = values.iter().map(|value| Signed::new(value, &self.key)).collect();
+        Vouched { attestation: self.attestation.lock().clone(), values }
     }
 
     /// If no new evidence is to be had, the old stays.
@@ -164,6 +170,11 @@ impl Book {
             self.sign(&mut pages);
         }
         self.forget_while(&mut pages, |_, oldest| oldest.time.elapsed() > limits::RECEIPT_TIME);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let pages = self.pages.lock();
+        pages.bytes == 0 && pages.running.is_empty()
     }
 
     /// Whether a caller may be about to ask for a receipt of the last `period`.
