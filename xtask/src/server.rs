@@ -85,7 +85,12 @@ impl Cluster {
 
     /// Deploys a public app with one function, and gives that function's URL.
     pub fn deploy(&self, app: &str, wasm: &Path, settings: &str) -> Result<String> {
-        let manifest = format!("name = {app:?}\naccess = 'public'\n[function.main]\nsource = {wasm:?}\n{settings}");
+        self.deploy_as(app, "public", wasm, settings)
+    }
+
+    /// The same with another `access`.
+    pub fn deploy_as(&self, app: &str, access: &str, wasm: &Path, settings: &str) -> Result<String> {
+        let manifest = format!("name = {app:?}\naccess = {access:?}\n[function.main]\nsource = {wasm:?}\n{settings}");
         std::fs::write(self.file("cloister.toml"), manifest)?;
         self.cloister(&["deploy"]).arg(self.folder.path()).read()?;
         Ok(format!("{}/{app}/main", self.url))

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: each benchmark beside its peer, in one run.
 
+mod callers;
 mod calls;
 mod chains;
 mod deploy;
@@ -32,7 +33,7 @@ use crate::{apps, build};
 
 type Benchmark = fn() -> Result<Report>;
 
-const BENCHMARKS: [(&str, Benchmark); 19] = [
+const BENCHMARKS: [(&str, Benchmark); 21] = [
     ("calls", calls::run),
     ("idle", idle::run),
     ("verify", verify::run),
@@ -52,6 +53,8 @@ const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("takeover", members::takeover),
     ("newcomer", members::newcomer),
     ("lease", members::lease),
+    ("callers", callers::check),
+    ("rotation", callers::rotation),
 ];
 const PEER: &str = "wasmtime-cli@48.0.8";
 const PEER_FEATURES: &str = "serve,run,cranelift,pooling-allocator,parallel-compilation,component-model-async,gc,gc-copying,threads,wasi-config,wasi-keyvalue,clap/default";

@@ -140,8 +140,13 @@ impl Loaded {
 
     /// Operations a second, when each batch is a call.
     pub fn calls(&self, traces: &Traces, seconds: u32) -> Result<f64> {
+        Ok(BATCH as f64 * self.load(traces, seconds)?.per_second)
+    }
+
+    /// Those calls, as `wrk` counts them.
+    pub fn load(&self, traces: &Traces, seconds: u32) -> Result<wrk::Load> {
         let (script, batches) = (traces.folder.path().join("script.lua"), traces.batches());
-        Ok(BATCH as f64 * wrk::scripted(&format!("{}/ycsb/main", self.0.url), &script, &batches, seconds)?.per_second)
+        wrk::scripted(&format!("{}/ycsb/main", self.0.url), &script, &batches, seconds)
     }
 
     /// Reads one batch.
