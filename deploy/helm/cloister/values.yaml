@@ -8,6 +8,12 @@ tee: ""
 runtimeClassName: ""
 # The owners who may deploy.
 admit: []
+# The key that may run `cloister operator`.
+operator: ""
+# A lost cluster on the same servers, from which owners can recover their apps: its name and its s3.url.
+restore:
+  name: ""
+  s3: ""
 # For a new cluster: a trust policy with the nodes to admit. With none, those like its first keeper.
 roster: ""
 lease: 1s

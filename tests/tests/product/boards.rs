@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use cloister_tests::{App, Ran, Up, User, assert_has};
+use cloister_tests::{App, RUNTIME, Ran, Up, User, assert_has};
+use cloister_wire::Format;
+use cloister_wire::state::{Query, Read};
+use futures::FutureExt;
 
 /// Puts `app` under two of three new users, who have attested no cluster.
 pub fn board(owner: &User) -> [User; 3] {
@@ -105,6 +108,26 @@ fn a_delegate_has_its_rights_alone_until_they_are_taken_back() {
     assert_has!(owner.cannot(2, &format!("{delegate},policy")), "cannot be delegated");
     owner.does(&format!("delegate app {} --revoke", ci.key()));
     assert_has!(ci.cannot(1, "rollback app"), "lacks the right `deploy`");
+}
+
+#[test]
+fn a_request_that_is_held_back_does_not_outlast_its_right() {
+    let up = Up::start(&[]);
+    let (owner, delegate) = (&up.owner, User::of(&up.server.url));
+    owner.deploy(&edition("only"));
+    owner.does(&format!("delegate app {} --rights export", delegate.key()));
+    let caller = delegate.connect();
+    let held = [(); 2].map(|()| {
+        let ((release, released), caller) = (tokio::sync::oneshot::channel::<()>(), caller.clone());
+        let query = released.map(|_| Ok(Query::Read(Read::Key("key".into())).encode().into())).into_stream();
+        let request = http::Request::post("/.cloister/v1/apps/app/state");
+        let answer = RUNTIME.spawn(async move { caller.send(request, cloister_client::body::streamed(query)).await });
+        move || (drop(release), RUNTIME.block_on(answer).unwrap().status).1
+    });
+    let [early, late] = held;
+    assert_eq!(early(), 200);
+    owner.does(&format!("delegate app {} --revoke", delegate.key()));
+    assert_eq!(late(), 403);
 }
 
 #[test]

@@ -92,9 +92,10 @@ fn the_chart_installs_into_a_real_api_server_and_the_program_takes_its_flags() {
     assert_has!(install("lease=1s").stderr, "tee");
 
     let key = kubernetes.user.key();
-    for (more, containers) in
-        [(format!("tee=sim,admit={{{key}}},keeper.era=1"), 1), ("tee=snp,runtimeClassName=kata-qemu-snp".into(), 2)]
-    {
+    for (more, containers) in [
+        (format!("tee=sim,admit={{{key}}},operator={key},restore.name=old,restore.s3=s3://old,keeper.era=1"), 1),
+        ("tee=snp,runtimeClassName=kata-qemu-snp".into(), 2),
+    ] {
         install(&more).ok();
         for (name, role) in
             [("statefulset/c-keeper", "keeper"), ("deployment/c-witness", "witness"), ("deployment/c-worker", "worker")]

@@ -65,6 +65,25 @@ fn enough_shares_bring_an_app_back_from_ciphertext_alone_in_a_new_era() {
 }
 
 #[test]
+fn shares_still_work_for_a_cluster_that_is_lost_just_after_the_app_has_come() {
+    let (first, mut lost) = (Up::start(&[]), Up::start(&[]));
+    let (owner, holders) = (&first.owner, share(&first.owner));
+    owner.deploy(&App::with_buckets(""));
+    owner.connect().script("set patient diagnosis");
+    owner.does(&format!("upgrade app --to {} --allow-sim", lost.server.url));
+    lost.server.signal(lost.server.pid(), Signal::KILL);
+    lost.server.wait();
+    let new = Up::start(&["--restore", lost.data.path().to_str().unwrap()]);
+    owner.does(&format!("attest {} --allow-sim", new.server.url));
+    owner.does(&format!(
+        "recover app {} {}",
+        release(&holders[0], &new.server.url),
+        release(&holders[1], &new.server.url)
+    ));
+    assert_eq!(owner.value("default", "patient"), "diagnosis");
+}
+
+#[test]
 fn an_app_of_a_lost_cluster_of_many_machines_comes_back_from_nats_and_s3() {
     let shape = Shape { keepers: 1, workers: 1, ..Shape::FULL };
     let Some(mut fleet) = Fleet::start(1, shape, Network::default(), &[]) else { return };

@@ -72,6 +72,19 @@ fn a_caller_follows_to_a_cluster_that_has_taken_the_old_address_only_on_the_old_
 }
 
 #[test]
+fn a_failed_move_back_leaves_the_way_to_the_app_known() {
+    let (mut first, second) = (Hostile::found(), Up::start(&[]));
+    let [owner, caller] = [(); 2].map(|()| User::of(&first.network.url()));
+    owner.deploy(&App::with_buckets(""));
+    owner.does(&upgrade(&second.server.url));
+    let reached = first.crash_at(3);
+    owner.cannot(1, &upgrade(&first.network.url()));
+    assert!(reached());
+    first.reboot();
+    assert_eq!(caller.does(ADD), "1");
+}
+
+#[test]
 fn an_app_moves_from_one_machine_to_a_cluster_and_back() {
     let shape = Shape { keepers: 1, workers: 2, ..Shape::FULL };
     let Some(fleet) = Fleet::start(1, shape, Network::default(), &[]) else { return };

@@ -84,6 +84,13 @@ template:
           {{- end }}
           {{- if eq .role "worker" }}
           - {{ printf "--memory=%s" $own.memory | quote }}
+          {{- with $values.operator }}
+          - {{ printf "--operator=%s" . | quote }}
+          {{- end }}
+          {{- with $values.restore.name }}
+          - {{ printf "--restore-name=%s" . | quote }}
+          - {{ printf "--restore-s3=%s" (required "restore.s3 is needed" $values.restore.s3) | quote }}
+          {{- end }}
           {{- range $values.admit }}
           - {{ printf "--admit=%s" . | quote }}
           {{- end }}
