@@ -30,22 +30,28 @@ fn jwt(node: &Cluster) -> Result<String> {
 }
 
 pub fn check() -> Result<Report> {
-    const ROUNDS: usize = 21;
+    const ROUNDS: usize = 31;
     let node = build::guests().and_then(|()| Cluster::start(build::release()?))?;
     let hello = repository("target/guests/wasm32-wasip2/release/hello.wasm");
     let [public, keys] = node.attest().map(|()| ["public", "keys"].map(|it| node.deploy_as(it, it, &hello, "")))?;
     let (public, keys) = (public?, keys?);
     let token = node.cloister(&["caller", "add", "keys", "ward", "--rate", "1000000/s"]).read()?;
     let [token, jwt] = [token, jwt(&node)?].map(|it| format!("authorization: Bearer {}", it.trim()));
-    let contenders =
-        [("A public app", &public, &[][..]), ("A token, with a rate", &keys, &[&*token]), ("A JWT", &keys, &[&*jwt])];
+    let subject = format!("x-subject: {}", "0".repeat(64));
+    let contenders = [
+        ("A public app", &public, &[][..]),
+        ("The same, sent two such headers", &public, &["x-who: ward", &subject]),
+        ("A token, with a rate", &keys, &[&*token]),
+        ("A JWT", &keys, &[&*jwt]),
+    ];
     let round = |_| contenders.iter().map(|(_, url, headers)| Ok(wrk::run(url, headers, 1)?.per_second)).collect();
     let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<Vec<f64>>>>()?;
-    let mut report = Report::new(&["", "Calls a second", "Time added to a call"], "calls a second");
+    let mut report = Report::new(&["", "Calls a second", "Time added to a call", "Beyond the headers"], "calls a second");
     for (at, (name, ..)) in contenders.iter().enumerate() {
         let rate = median(rounds.iter().map(|it| it[at]));
-        let added = median(rounds.iter().map(|it| 100.0 * (it[0] / it[at] - 1.0)));
-        report.row(name, rate, &[format!("{rate:.0}"), format!("{added:.1}%")]);
+        let added = |to: usize| format!("{:.1}%", median(rounds.iter().map(|it| 100.0 * (it[to] / it[at] - 1.0))));
+        let [added, beyond] = [0, 1].map(|to| if at > to { added(to) } else { String::new() });
+        report.row(name, rate, &[format!("{rate:.0}"), added, beyond]);
     }
     report.remark = format!("Medians of {ROUNDS} rounds of 1 s.");
     Ok(report)
