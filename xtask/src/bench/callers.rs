@@ -46,7 +46,8 @@ pub fn check() -> Result<Report> {
     ];
     let round = |_| contenders.iter().map(|(_, url, headers)| Ok(wrk::run(url, headers, 1)?.per_second)).collect();
     let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<Vec<f64>>>>()?;
-    let mut report = Report::new(&["", "Calls a second", "Time added to a call", "Beyond the headers"], "calls a second");
+    let mut report =
+        Report::new(&["", "Calls a second", "Time added to a call", "Beyond the headers"], "calls a second");
     for (at, (name, ..)) in contenders.iter().enumerate() {
         let rate = median(rounds.iter().map(|it| it[at]));
         let added = |to: usize| format!("{:.1}%", median(rounds.iter().map(|it| 100.0 * (it[to] / it[at] - 1.0))));
