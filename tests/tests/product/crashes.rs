@@ -1,6 +1,7 @@
 //! Whatever is killed, and however the disk fails, no write, queued call or deploy that was acknowledged is lost.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread::sleep;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use cloister_sdk::{Client, Request};
 use cloister_tests::disk::{Disk, Fault};
-use cloister_tests::{App, PATIENCE, RUNTIME, Up, User, eventually, guest, noise};
+use cloister_tests::{App, PATIENCE, RUNTIME, Up, User, eventually, files_in, guest, noise};
 use fastrand::Rng;
 use rustix::io::Errno;
 use rustix::process::Signal;
@@ -302,4 +303,30 @@ fn a_deploy_whose_sync_failed_is_whole_or_absent_after_a_kill() {
     up.server.wait();
     up.restart_with(FLAGS);
     ledger.check(&up.owner, "after the kill");
+}
+
+/// A node that finds a blob builds on it, so none may be found whose name a power cut could still take.
+#[test]
+fn a_blob_whose_sync_failed_is_not_read_until_it_is_synced_even_after_a_kill() {
+    let mut up = Up::start(FLAGS);
+    let disk = Disk::under(&mut up, FLAGS);
+    up.owner.deploy(&edition(0));
+    let blobs = up.data.path().join("blobs");
+    let is_folder = |file: &PathBuf| (100_000..140_000).contains(&file.metadata().unwrap().len());
+    let flags = || Vec::from_iter(files_in(&blobs).into_iter().filter(|file| file.extension().is_some()));
+    let folders = Vec::from_iter(files_in(&blobs).into_iter().filter(is_folder));
+    assert!(flags().is_empty());
+    let space = folders[0].ancestors().nth(2).unwrap().strip_prefix(up.data.path()).unwrap();
+    disk.fail(Fault { call: "sync", error: Errno::IO, place: space.display().to_string().leak(), every: 1 });
+    assert!(!deploys(&up.owner, &edition(1)) && !flags().is_empty());
+
+    up.server.signal(up.server.pid(), Signal::KILL);
+    up.server.wait();
+    // Nothing names the blob that failed, so one that a call needs takes its part.
+    folders.iter().for_each(|file| drop(File::create(file.with_extension("unsynced")).unwrap()));
+    disk.restart(&mut up, FLAGS);
+    let client = up.owner.sdk();
+    assert!(run(&client, STRONG, "setting EDITION").is_err());
+    disk.heal();
+    eventually("the app ran", || run(&client, STRONG, "setting EDITION") == Ok("0".into()));
 }

@@ -1,6 +1,5 @@
 //! Blobs as files: `blobs/SPACE/OBJECT/PART`.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -10,22 +9,18 @@ use cloister_crypto::{Name, Sealed};
 use cloister_wire::host::{Fault, Object};
 use cloister_wire::limits;
 use cloister_wire::state::Span;
-use parking_lot::Mutex;
 
 use crate::folder::{sync_folder, synced_draft};
 
 pub(super) struct Blobs {
     root: PathBuf,
-    /// Files on their way in or out. A crash leaves its rubbish here and nowhere else.
+    /// Files on their way in. What a crash leaves here goes at the next start.
     drafts: PathBuf,
-    /// Blobs whose names may be visible and not yet durable. A node that finds one does not store it again.
-    unsettled: Mutex<HashSet<(Object, u32)>>,
 }
 
 impl Blobs {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let blobs =
-            Self { root: folder.join("blobs"), drafts: folder.join("blobs/drafts"), unsettled: Mutex::default() };
+        let blobs = Self { root: folder.join("blobs"), drafts: folder.join("blobs/drafts") };
         found(fs::remove_dir_all(&blobs.drafts))?;
         fs::create_dir_all(&blobs.drafts)?;
         sync_folder(folder)?;
@@ -36,7 +31,7 @@ impl Blobs {
         let folder = self.folder(object);
         fs::create_dir_all(&folder)?;
         let draft = synced_draft(&self.drafts, blob.as_bytes())?;
-        self.unsettled.lock().insert((object, part));
+        File::create(self.flag(object, part))?;
         draft.persist(folder.join(part.to_string()))?;
         self.settle(object, part)
     }
@@ -44,14 +39,18 @@ impl Blobs {
     /// If this fails the file stays, since it may have replaced one that was acknowledged.
     fn settle(&self, object: Object, part: u32) -> io::Result<()> {
         self.folder(object).ancestors().take(3).try_for_each(sync_folder)?;
-        self.unsettled.lock().remove(&(object, part));
-        Ok(())
+        found(fs::remove_file(self.flag(object, part))).map(drop)
+    }
+
+    /// An empty file beside a blob whose name may be visible and not yet durable. A node that finds a blob does not
+    /// store it again, so this has to outlast the host. It need not outlast the machine.
+    fn flag(&self, object: Object, part: u32) -> PathBuf {
+        self.folder(object).join(format!("{part}.unsynced"))
     }
 
     pub fn get(&self, object: Object, span: Span) -> io::Result<Option<Sealed>> {
         let Some(file) = found(File::open(self.folder(object).join(span.part.to_string())))? else { return Ok(None) };
-        let is_unsettled = self.unsettled.lock().contains(&(object, span.part));
-        if is_unsettled {
+        if self.flag(object, span.part).try_exists()? {
             self.settle(object, span.part)?;
         }
         // A file that has grown past any blob's size still has to reach the node, to be refused by name.
