@@ -143,24 +143,53 @@ fn the_embedded_store_keeps_logs_blobs_and_queues() {
     check(&store, &store);
 }
 
-#[test]
-fn nats_and_s3_keep_logs_blobs_and_queues() {
-    let (Some(tools), _turn) = (tools(), turn()) else { return };
-    let (running, data) = (Servers::start(&tools, 3, true, Network::default()).unwrap(), TempDir::new().unwrap());
-    let servers = cloister_host::Servers {
+fn settings(running: &Servers) -> cloister_host::Servers {
+    cloister_host::Servers {
         name: "test".parse().unwrap(),
         nats: running.urls.clone(),
         nats_credentials: None,
         nats_ca: None,
         nats_monitors: running.monitors(),
-        replicas: 3,
+        replicas: running.urls.len(),
         s3: Some(format!("s3://{BUCKET}/a/prefix")),
         s3_endpoint: Some(running.endpoint.clone()),
         s3_key: Some(KEY.map(String::from).into()),
-    };
-    let folder = DataFolder::open(data.path()).unwrap();
+    }
+}
+
+#[test]
+fn nats_and_s3_keep_logs_blobs_and_queues() {
+    let (Some(tools), _turn) = (tools(), turn()) else { return };
+    let (running, data) = (Servers::start(&tools, 3, true, Network::default()).unwrap(), TempDir::new().unwrap());
+    let (servers, folder) = (settings(&running), DataFolder::open(data.path()).unwrap());
     let [store, other] = [(); 2].map(|()| RUNTIME.block_on(Shared::open(&servers, &folder)).unwrap());
     check(&store, &other);
+}
+
+#[test]
+fn a_stream_that_is_full_refuses_a_message_and_keeps_the_others() {
+    let (Some(tools), _turn) = (tools(), turn()) else { return };
+    let (running, data) = (Servers::start(&tools, 1, true, Network::default()).unwrap(), TempDir::new().unwrap());
+    let (servers, folder) = (settings(&running), DataFolder::open(data.path()).unwrap());
+    RUNTIME.block_on(async {
+        let store = Shared::open(&servers, &folder).await.unwrap();
+        let address: async_nats::ServerAddr = running.urls[0].parse().unwrap();
+        let (user, password) = address.username().zip(address.password()).unwrap();
+        let operator = async_nats::ConnectOptions::with_user_and_password(user.into(), password.into());
+        let streams = async_nats::jetstream::new(operator.connect(&address).await.unwrap());
+        let mut limited = streams.get_stream("test-queues").await.unwrap().cached_info().config.clone();
+        limited.max_messages = 1;
+        streams.update_stream(limited).await.unwrap();
+
+        let push = |envelope| store.handle(Request::Push { queue: Name([3; 32]), envelope });
+        assert_eq!(push(sealed(1, 200)).await, DONE);
+        for length in [200, 2 * BLOB] {
+            assert_eq!(push(sealed(2, length)).await, Err(Fault::Full));
+        }
+        let Delivery { ticket, first, .. } = claim(&store).await;
+        assert_eq!((first, store.handle(Request::Acknowledge { ticket }).await), (sealed(1, 200), DONE));
+        assert_eq!(push(sealed(2, 200)).await, DONE);
+    });
 }
 
 #[test]
