@@ -192,6 +192,7 @@ fn neither_side_takes_a_broken_connection_for_a_whole_one() {
     // Closing a socket with unread bytes resets it.
     tunnel.send(format!("{read}half")).peek(&mut [0]).unwrap();
     assert_eq!(end(), "ConnectionResetError");
+    assert!(!tunnel.0.stderr().contains("error"), "{}", tunnel.0.stderr());
 
     let answer_and_exit = |code| {
         let (mut stream, mut answer) =

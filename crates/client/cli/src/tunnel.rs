@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use cloister_client::{Callee, Client, Error, Result, Target, body, check_answer};
+use cloister_client::{Callee, Client, Error, Kind, Result, Target, body, check_answer};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use http::Request;
 use http_body_util::BodyExt;
@@ -35,11 +36,12 @@ pub async fn serve(listener: TcpListener, client: Arc<Client>, target: Target) -
 
 async fn carry(stream: TcpStream, carriers: Arc<Carriers>, target: Target) {
     let (from_local, mut to_local) = stream.into_split();
-    let (client, failure) = (&carriers.client, CancellationToken::new());
+    let (client, failure, was_reset) = (&carriers.client, CancellationToken::new(), Arc::new(AtomicBool::new(false)));
     let exchange = async {
         let (carrier, open) = carriers.board(&target.app).await?;
         let mut callee = Callee { app: target.app.clone(), owner: None, open: Some(open) };
-        let request = Request::post(target.path).body(body::streamed(upload(from_local, failure.clone())));
+        let request =
+            Request::post(target.path).body(body::streamed(upload(from_local, failure.clone(), was_reset.clone())));
         let answer =
             check_answer(client.call(&mut callee, request.map_err(Error::usage)?, |_, _| Ok(())).await?).await?;
         let Some((connection, _)) = &callee.open else { return Ok(()) };
@@ -58,7 +60,10 @@ async fn carry(stream: TcpStream, carriers: Arc<Carriers>, target: Target) {
         connection.renew_marks(&target.app).await
     };
     if let Err(error) = exchange.await {
-        complain(&error);
+        // A program that has reset its own connection knows.
+        if error.kind == Kind::Trust || !was_reset.load(Relaxed) {
+            complain(&error);
+        }
         // Or its program would take the end for the service's.
         let _ = to_local.as_ref().set_zero_linger();
         to_local.forget();
@@ -67,8 +72,13 @@ async fn carry(stream: TcpStream, carriers: Arc<Carriers>, target: Target) {
 }
 
 /// Breaks off at `failure`. The local socket stays open for as long as the request has this half of it.
-fn upload(from_local: OwnedReadHalf, failure: CancellationToken) -> impl Stream<Item = io::Result<Bytes>> {
-    let chunks = ReaderStream::with_capacity(from_local, CHUNK).take_until(failure.clone().cancelled_owned());
+fn upload(
+    from_local: OwnedReadHalf,
+    failure: CancellationToken,
+    was_reset: Arc<AtomicBool>,
+) -> impl Stream<Item = io::Result<Bytes>> {
+    let chunks = ReaderStream::with_capacity(from_local, CHUNK).inspect_err(move |_| was_reset.store(true, Relaxed));
+    let chunks = chunks.take_until(failure.clone().cancelled_owned());
     let last = move || failure.is_cancelled().then(|| Err(io::ErrorKind::ConnectionAborted.into()));
     chunks.chain(stream::iter(std::iter::once_with(last).flatten()))
 }
