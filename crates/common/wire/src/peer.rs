@@ -59,7 +59,7 @@ pub struct Greeting {
 }
 
 impl Format for Greeting {
-    const NAME: &'static str = "greeting";
+    const NAME: &'static str = "peer's greeting";
 }
 
 /// A request to a witness. Each variant names its answer.
