@@ -152,12 +152,12 @@ impl Relay {
 /// The app that a request is for. Of the platform's routes, only those for receipts and activations are carried.
 fn app_of(request: &Request<Incoming>) -> Result<Label, Problem> {
     let path = request.uri().path();
-    let app = match path.strip_prefix(api::PREFIX).map(|route| route.split('/').collect::<Vec<_>>()).as_deref() {
-        None => path.split('/').nth(1).unwrap_or_default(),
-        Some(["apps", app, "receipts", _]) if request.method() == Method::GET => app,
-        Some(["apps", app, "actions" | "activations", ..]) => app,
+    let (app, rest) = api::app_in(path);
+    match path.starts_with(api::PREFIX).then(|| Vec::from_iter(rest.split('/'))).as_deref() {
+        None | Some(["actions" | "activations", ..]) => {}
+        Some(["receipts", _]) if request.method() == Method::GET => {}
         Some(_) => return Err(Cause::Forbidden.because("the proxy carries only calls and their receipts")),
-    };
+    }
     app.parse().map_err(|_| Cause::NotFound.because("there is no such app; call /APP/FUNCTION"))
 }
 

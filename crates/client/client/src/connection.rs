@@ -118,9 +118,7 @@ impl Connection {
     ///
     /// It carries the marks of the app that its path names, and the answer's marks are kept.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>> {
-        let path = request.uri().path();
-        let path = path.strip_prefix(api::PREFIX).map_or(path.strip_prefix('/'), |route| route.strip_prefix("apps/"));
-        self.send_about(path.and_then(|path| path.split('/').next()?.parse().ok()), request).await
+        self.send_about(api::app_in(request.uri().path()).0.parse().ok(), request).await
     }
 
     async fn send_about(&self, app: Option<Label>, mut request: Request<Body>) -> Result<Response<Incoming>> {

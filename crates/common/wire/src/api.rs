@@ -12,6 +12,12 @@ use crate::{Label, Origin};
 /// Where the platform's routes are.
 pub const PREFIX: &str = "/.cloister/v1/";
 
+/// The name of the app that a call or a route is about, and what follows it. Both are empty if there is none.
+pub fn app_in(path: &str) -> (&str, &str) {
+    let path = path.strip_prefix(PREFIX).map_or(path.strip_prefix('/'), |route| route.strip_prefix("apps/"));
+    path.map(|path| path.split_once('/').unwrap_or((path, ""))).unwrap_or_default()
+}
+
 /// The longest that a node holds a request that waits for a receipt, or for lines of a log.
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 

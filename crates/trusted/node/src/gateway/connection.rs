@@ -31,8 +31,9 @@ use super::{Gateway, call, peers, routes, sessions};
 use crate::callers::{Chain, Identity, Proof};
 use crate::worker::Release;
 
-/// Bytes of request bodies that one HTTP/2 stream, and one connection, may have in flight.
+/// Bytes of request bodies that one HTTP/2 stream, and below one connection, may have in flight.
 const STREAM_WINDOW: u32 = 512 << 10;
+/// With more, uploads that wait would hold up no other. But `h2` lets one stream's tiny frames take half of this.
 const CONNECTION_WINDOW: u32 = 4 << 20;
 /// How long a closing connection goes on reading, so that a reset does not destroy its last answer.
 const LINGER: Duration = Duration::from_secs(2);
@@ -148,8 +149,7 @@ impl Connection {
         if let Some(rest) = route.and_then(|route| route.strip_prefix(session::ROUTE)) {
             return Ok(sessions::answer(&self, rest, request).await);
         }
-        let path = route.map_or(uri.path().strip_prefix('/'), |route| route.strip_prefix("apps/"));
-        let (app, rest) = path.map(|path| path.split_once('/').unwrap_or((path, ""))).unwrap_or_default();
+        let (app, rest) = api::app_in(uri.path());
         let mut is_ready = Ok(());
         if self.gateway.worker.tenure.is_some() {
             match Box::pin(peers::find_home(&self, route, (app, rest))).await {
