@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cloister_sdk::{Client, ErrorKind, Request, Ticket};
 use cloister_tests::footprint::Footprint;
 use cloister_tests::{App, PATIENCE, RUNTIME, Up, guest, noise};
-use cloister_wire::limits::{KIB, MIB, VERSIONS_KEPT};
+use cloister_wire::limits::{KIB, LOG_BLOCKS, MIB, VERSIONS_KEPT};
 use fastrand::Rng;
 use rustix::process::Signal;
 
@@ -22,11 +22,12 @@ const DEPLOY_EVERY: Duration = Duration::from_secs(15);
 
 /// What is sampled, and how far its median may rise from one window to the next.
 ///
-/// Some things rightly grow for longer than the test lasts: the app's log and its audit log on disk, and in memory its
+/// Some things rightly grow for longer than the test lasts: the app's audit log on disk, and in memory its
 /// receipts and the console's slots. The allowances leave room for them. SQLite's two journals grow to 4 MiB each.
 ///
 /// At full length a window has some 20,000 calls, 18 deploys of 512 KiB, 5 MiB of writes and 500 queued calls of
-/// 8 KiB. So it shows if each call leaves 500 bytes, or each deploy its file, a descriptor or three mappings.
+/// 8 KiB. So it shows if each call leaves 500 bytes in memory or 60 on disk, or each deploy its file, a descriptor or
+/// three mappings.
 const GAUGES: [(&str, u64); 8] = [
     ("node: memory, KiB", 8 * KIB),
     ("node: descriptors", 8),
@@ -34,7 +35,7 @@ const GAUGES: [(&str, u64); 8] = [
     ("host: memory, KiB", 8 * KIB),
     ("host: descriptors", 8),
     ("host: mappings", 40),
-    ("disk: data, KiB", 4 * KIB),
+    ("disk: data, KiB", KIB),
     ("disk: journals, KiB", 9 * KIB),
 ];
 
@@ -132,6 +133,17 @@ impl Soak {
         self.up.owner.deploy(&edition(self.deploys));
     }
 
+    /// Brings the app's log to where it drops a block for each that it gets, which the load would take an hour to do.
+    /// The blocks are of the size that the load makes. Larger ones would leave room in which a leak could hide.
+    fn fill_log(&self) {
+        let (caller, app, mut end) = (self.up.owner.connect(), "app".parse().unwrap(), 0);
+        while end < LOG_BLOCKS * 9 / 8 {
+            caller.get("/app/probe/trap").expect(500);
+            // Reading it ends a block.
+            end = RUNTIME.block_on(caller.0.logs(&app, end, false)).unwrap().end;
+        }
+    }
+
     fn restart(&mut self) {
         let server = &mut self.up.server;
         match self.restarts % 3 {
@@ -212,6 +224,7 @@ fn memory_descriptors_mappings_and_disk_level_off() {
     let mut soak = Soak { up: Up::start(FLAGS), rng: Rng::with_seed(0), rounds: 0, deploys: 0, restarts: 0 };
     // From here on, each deploy drops a version.
     (0..VERSIONS_KEPT).for_each(|_| soak.deploy());
+    soak.fill_log();
     for _ in 0..3 {
         soak.run(length / 30);
         soak.restart();
