@@ -69,6 +69,7 @@ mod sealed;
 mod secrets;
 mod services;
 mod sessions;
+mod shares;
 mod simulation;
 mod snapshots;
 mod soak;

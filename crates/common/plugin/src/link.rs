@@ -12,14 +12,21 @@ use wasm_encoder::{
 use wasmparser::{ComponentInstance, Instance, MemoryType};
 
 use crate::stub::{stands_for, type_of};
-use crate::weight::passive_elements;
+use crate::weight::{passive_elements, weight};
 use crate::{Section, Shift, only_instantiates_modules, sections};
 
 /// Levels of components within components.
 const DEPTH: u32 = 32;
 
-/// How many instances of each plugin something makes. Under `None` are the bytes of its own passive elements.
-type Census = HashMap<Option<Digest>, u64>;
+/// What the instances that something makes add up to.
+type Census = HashMap<Counted, u64>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Counted {
+    Instances(Digest),
+    OwnElements,
+    OwnWeight,
+}
 
 /// A component as the compiler takes it.
 #[derive(Default)]
@@ -34,6 +41,8 @@ pub struct Linked<'a> {
     pub elements: Option<u64>,
     /// The most that one such instance has.
     pub most_elements: u64,
+    /// The [`weight`] of all those instances, if they can be counted.
+    pub weight: Option<u64>,
     /// Bytes in the largest memory that one of its modules starts with.
     pub initial_memory: u64,
     /// The place of each among `plugins`.
@@ -49,12 +58,13 @@ pub fn import_name(plugin: Digest) -> String {
 pub fn link(component: &[u8]) -> Result<Linked<'_>> {
     let (mut linked, mut types) = (Linked { wasm: component.into(), ..Linked::default() }, CoreTypeSection::new());
     let (is_plain, census) = linked.survey(component, &mut types, 0)?;
-    linked.elements = is_plain.then(|| census.get(&None).copied().unwrap_or(0));
+    let total = |counted| census.get(&counted).copied().unwrap_or(0);
+    [linked.elements, linked.weight] = [Counted::OwnElements, Counted::OwnWeight].map(|it| is_plain.then(|| total(it)));
     if linked.plugins.is_empty() {
         return Ok(linked);
     }
     ensure!(is_plain, "it has plugins, and also imports or exports modules or components");
-    linked.instances = linked.plugins.iter().map(|plugin| census.get(&Some(*plugin)).copied().unwrap_or(0)).collect();
+    linked.instances = linked.plugins.iter().map(|plugin| total(Counted::Instances(*plugin))).collect();
     let (mut root, mut imports) = (Component::new(), ComponentImportSection::new());
     for (index, plugin) in (0..).zip(&linked.plugins) {
         imports.import(import_name(*plugin).as_str(), ComponentTypeRef::Module(index));
@@ -79,7 +89,10 @@ impl Linked<'_> {
                 let plugin = stands_for(part.data)?;
                 let elements = passive_elements(part.data)?;
                 self.most_elements = self.most_elements.max(elements);
-                modules.push(Census::from([(plugin, if plugin.is_some() { 1 } else { elements })]));
+                modules.push(match plugin {
+                    Some(plugin) => Census::from([(Counted::Instances(plugin), 1)]),
+                    None => Census::from([(Counted::OwnElements, elements), (Counted::OwnWeight, weight(part.data)?)]),
+                });
                 if let Some(plugin) = plugin.filter(|plugin| !self.places.contains_key(plugin)) {
                     types.ty().module(&type_of(part.data)?);
                     self.places.insert(plugin, self.plugins.len() as u32);
@@ -117,8 +130,8 @@ impl Linked<'_> {
 fn count_instances(parts: &[Section], modules: &[Census], components: &[Census]) -> Result<Census> {
     let mut census = Census::new();
     let mut add = |made: Option<&Census>| {
-        for (plugin, count) in made.into_iter().flatten() {
-            let sum = census.entry(*plugin).or_insert(0);
+        for (counted, count) in made.into_iter().flatten() {
+            let sum = census.entry(*counted).or_insert(0);
             *sum = u64::saturating_add(*sum, *count);
         }
     };

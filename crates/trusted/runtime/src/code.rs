@@ -51,6 +51,8 @@ pub(crate) struct Code {
     pub flavour: Flavour,
     /// What one instance takes of the pool.
     pub slots: u32,
+    /// The most that it takes of the node's memory, besides its memories and tables.
+    pub weight: u64,
     resume: Option<Resume>,
     initial_memory: u64,
     _held: (Mapped<Component>, Vec<Arc<Mapped<Module>>>),
@@ -114,6 +116,7 @@ impl Code {
             entry,
             flavour: header.flavour,
             slots: slots.max(SLOTS_PER_CALL),
+            weight: weight.saturating_add(header.weight),
             resume: resume.map_err(|cause| invalid("its snapshot is not usable", cause))?,
             initial_memory: header.initial_memory,
             _held: (component, plugins),

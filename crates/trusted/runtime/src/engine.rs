@@ -19,12 +19,15 @@ use crate::load::Loaded;
 use crate::program::Containers;
 use crate::sandbox::Sandbox;
 use crate::share::Budget;
+use crate::stacks::STACK_BYTES;
 
 /// The pool's linear memories. With each come [`TABLES_PER_SLOT`] tables.
 pub(crate) const SLOTS: u32 = SLOTS_PER_CALL * limits::NODE_CALLS as u32;
 /// The least that a call counts for, which is enough for all but large compositions.
 pub(crate) const SLOTS_PER_CALL: u32 = 4;
 pub(crate) const TABLES_PER_SLOT: u32 = 4;
+/// The stacks that come with that.
+pub(crate) const STACKS_PER_CALL: u32 = 2;
 /// Instances of core modules in one component.
 pub(crate) const CORE_INSTANCES: u32 = 512;
 /// Bytes in those instances besides memories and tables: for a component's own modules, and again for its plugins.
@@ -54,7 +57,7 @@ pub enum Memory {
 /// The settings that decide what machine code looks like. The compiler's process uses them too.
 pub(crate) fn config(flavour: Flavour, memory: Memory) -> Config {
     let (mut config, concurrent) = (Config::new(), flavour == Flavour::Concurrent);
-    config.epoch_interruption(true).native_unwind_info(false);
+    config.epoch_interruption(true).native_unwind_info(false).max_wasm_stack(STACK_BYTES as usize);
     config.wasm_component_model_async(concurrent).concurrency_support(concurrent);
     // A snapshot may be sparse, and is still to be mapped and not copied.
     config.memory_guaranteed_dense_image_size(64 * MIB);
@@ -65,14 +68,16 @@ pub(crate) fn config(flavour: Flavour, memory: Memory) -> Config {
     config
 }
 
-fn pool() -> PoolingAllocationConfig {
+fn pool(flavour: Flavour) -> PoolingAllocationConfig {
     let calls = limits::NODE_CALLS as u32;
     // Wiping a used page in place is cheaper than faulting it in again. Without the kernel's list
     // of used pages, all that is kept resident has to be wiped, so much less is kept.
     let resident = if PoolingAllocationConfig::is_pagemap_scan_available() { 4 * MIB } else { 128 * KIB };
+    // With WASI 0.3, Wasmtime may keep one more for its own work. Each costs the node two mappings.
+    let stacks = if flavour == Flavour::Concurrent { STACKS_PER_CALL + 1 } else { 1 };
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(calls)
-        .total_stacks(2 * calls)
+        .total_stacks(stacks * calls)
         .total_core_instances(CORE_INSTANCES * calls)
         // A GC heap takes a memory too. Wasmtime does not tell who needs one, and a call has at most one.
         .total_memories(SLOTS + calls)
@@ -123,7 +128,7 @@ impl Runtime {
         let linker = |flavour| {
             let mut config = config(flavour, memory);
             if memory == Memory::Mapped {
-                config.allocation_strategy(InstanceAllocationStrategy::Pooling(pool()));
+                config.allocation_strategy(InstanceAllocationStrategy::Pooling(pool(flavour)));
             }
             crate::imports::linker(&Engine::new(&config)?, flavour)
         };

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cloister_state::{Lock, Session};
 use cloister_wire::Label;
+use cloister_wire::limits::KIB;
 use cloister_wire::receipt::Usage;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +24,9 @@ use crate::sandbox::Sandbox;
 use crate::share::Lease;
 use crate::siblings::Siblings;
 use crate::spares::{Client, Spares, Turn, Warm};
+
+/// An instance that weighs no more than this costs its app nothing. The number of calls bounds those.
+const FREE_WEIGHT: u64 = 64 * KIB;
 
 /// How a call ended, and what it used.
 pub struct Report {
@@ -43,7 +47,7 @@ pub(crate) struct Berth {
     pub console: Console,
     pub earlier_calls: Option<u64>,
     pub turn: Turn,
-    _slots: Option<Lease>,
+    _held: [Option<Lease>; 2],
 }
 
 impl Berth {
@@ -53,10 +57,12 @@ impl Berth {
         session: Option<Arc<Session>>,
         siblings: Option<Arc<dyn Siblings>>,
     ) -> Arc<Self> {
-        let slots = if let Kind::Component(code) = &function.kind { code.slots } else { 0 };
+        let (slots, weight) =
+            if let Kind::Component(code) = &function.kind { (code.slots, code.weight) } else { (0, 0) };
         let slots = function.share.lease(|budget| &budget.slots, slots.into());
+        let weight = (weight > FREE_WEIGHT).then(|| function.share.hold(weight));
         let meter = Arc::new(Meter::new(function.share.clone(), session, siblings, function.spec.memory));
-        if slots.is_none() {
+        if slots.is_none() || matches!(weight, Some(None)) {
             meter.fail(Failure::Overloaded);
         }
         let (console, reuse) = (Console::new(function.clone(), meter.session.clone()), function.spec.reuse);
@@ -65,7 +71,7 @@ impl Berth {
             console,
             earlier_calls: reuse.then_some(0),
             turn: reuse.then(Arc::default),
-            _slots: slots,
+            _held: [slots, weight.flatten()],
         })
     }
 }

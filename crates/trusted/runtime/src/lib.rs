@@ -39,6 +39,7 @@ mod share;
 mod siblings;
 mod snapshot;
 mod spares;
+mod stacks;
 mod state;
 
 pub use answer::Answer;

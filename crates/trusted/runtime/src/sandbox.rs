@@ -17,6 +17,7 @@ use crate::function::Function;
 use crate::lanes::TICKS_PER_SLICE;
 use crate::meter::Meter;
 use crate::snapshot::Clock;
+use crate::stacks;
 
 /// Bytes that an instance may hand to the node in one call of an import.
 const IMPORT_BYTES: usize = 64 * limits::MIB as usize;
@@ -86,6 +87,7 @@ impl Sandbox {
         store.set_hostcall_fuel(IMPORT_BYTES);
         if let Some(table) = store.concurrent_resource_table() {
             table.set_max_capacity(ASYNC_HANDLES);
+            stacks::charge(&mut store);
         }
         store.set_epoch_deadline(TICKS_PER_SLICE);
         // Tokio's own way of yielding lets the thread look at its sockets first.

@@ -52,7 +52,8 @@ impl Spares {
     /// Keeps an instance, unless it has failed, holds a lock or is nearly full, or calls may need its room.
     pub(crate) fn put(self: &Arc<Self>, client: Client, mut warm: Warm, berth: Arc<Berth>) {
         let share = &berth.meter.share;
-        let has_room = share.pools(|budget| &budget.memory).iter().all(|pool| pool.used() <= pool.limit() / 4 * 3);
+        let pools = [share.pools(|budget| &budget.memory), share.pools(|budget| &budget.slots)];
+        let has_room = pools.as_flattened().iter().all(|pool| pool.used() <= pool.limit() / 4 * 3);
         let place = share.lease(|budget| &budget.spares, 1).filter(|_| has_room);
         let Some(place) = place.filter(|_| is_sound(&berth) && warm.store.data_mut().is_fit_for_reuse()) else {
             return drop(warm);

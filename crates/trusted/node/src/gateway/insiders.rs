@@ -38,6 +38,8 @@ pub async fn answer(
         || worker.release(app).ok_or_else(|| Cause::NotFound.because(format!("there is no app `{}`", app.name)));
     match (&request.method, route) {
         (&Method::GET, ["logs"]) => {
+            // It may wait, and is not to keep a body in the node's memory meanwhile.
+            drop(body);
             let release = release()?;
             let reading = |from: u64| Digest::labelled("log", &[&app.id.0, &from.to_be_bytes()]);
             connection.exercise(app, (key()?, Right::Logs), None, reading(from)).await?;

@@ -49,6 +49,8 @@ pub async fn answer(
             json(&queue.list(&*stage, connection.known_caller(headers)?, after).await?)
         }
         (&Method::GET, ["calls", call]) => {
+            // Nor does one who waits.
+            drop(body);
             let status =
                 queue.status(&*stage, connection.known_caller(headers)?, id(call)?, query.any(|it| it == "wait"));
             let status = gateway.close_connections.run_until_cancelled(status).await;

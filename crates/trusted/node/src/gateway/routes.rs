@@ -89,6 +89,8 @@ pub async fn answer(connection: &Arc<Connection>, request: Request<Incoming>) ->
         (&Method::GET, ["apps", name, "receipts", call]) => {
             let call = call.parse().map_err(|cause| Cause::BadRequest.because(format!("not a call's id: {cause}")))?;
             let book = worker.receipts_of(name).ok_or_else(|| no_app(name))?;
+            // Nothing bounds how many wait, so none may keep a body in the node's memory meanwhile.
+            drop(body);
             Ok(typed("application/cose", book.fetch(call).await?.encode()))
         }
         (_, ["apps", name, rest @ ..]) if matches!(rest, ["calls" | "events", ..]) => {

@@ -82,11 +82,12 @@ fn component(wasm: &[u8], memory: Memory) -> Result<(Header, Vec<u8>)> {
     let (elements, limit) =
         (linked.elements.unwrap_or(linked.most_elements * u64::from(CORE_INSTANCES)), INSTANCE_BYTES);
     ensure!(elements <= limit, "the passive element segments of its instances may pass the limit of {}", size(limit));
-    let tuned = unrolled(&linked.wasm);
+    // Where its instances cannot be counted, it has that limit and the pool's.
+    let (weight, tuned) = (linked.weight.unwrap_or(2 * INSTANCE_BYTES), unrolled(&linked.wasm));
     let compile = |flavour| -> Result<_> {
         let code = Engine::new(&engine::config(flavour, memory))?.precompile_component(&tuned)?;
         let (plugins, instances) = (linked.plugins.clone(), linked.instances.clone());
-        Ok((Header { plugins, instances, initial_memory: linked.initial_memory, ..Header::new(flavour) }, code))
+        Ok((Header { plugins, instances, weight, initial_memory: linked.initial_memory, ..Header::new(flavour) }, code))
     };
     // The concurrent engine runs everything, and the plain one is faster.
     let uses_wasi_3 = imports(wasm).any(|import| import.contains("@0.3."));

@@ -51,7 +51,7 @@ pub(crate) struct Header {
     pub plugins: Vec<Digest>,
     /// How many instances a component makes of each of those.
     pub instances: Vec<u64>,
-    /// The [`cloister_plugin::weight`] of a plugin.
+    /// The [`cloister_plugin::weight`] of a plugin, or of the instances of a component's own modules.
     pub weight: u64,
     pub initial_memory: u64,
     pub handles: Vec<Handle>,
@@ -65,7 +65,7 @@ impl Header {
 
 impl Format for Header {
     const NAME: &'static str = "machine code";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 }
 
 /// `length (8, big-endian) ‖ value`, which the bulk of the bytes follows.
