@@ -178,11 +178,17 @@ fn a_bit_flipped_on_the_network_never_changes_an_answer() {
     owner.deploy(&App::new("app", "probe", ""));
     let body = noise(1, 100_000);
     assert_eq!(owner.pipe(&body, &["call", "app/main/echo", "--data", "@-"]).stdout, body);
+    let mut refused = 0;
     for seed in 0..12 {
         host.network.flip_after(fastrand::Rng::with_seed(seed).usize(5_000..200_000));
         let ran = owner.pipe(&body, &["call", "app/main/echo", "--data", "@-"]);
-        assert!(ran.code == Some(1) && body.starts_with(&ran.stdout), "seed {seed}: {}", ran.stderr);
+        // The bit may fall in one of the client's window updates, when the whole answer is on its way already.
+        let is_whole = ran.code == Some(0) && ran.stdout == body;
+        let is_refused = ran.code == Some(1) && body.starts_with(&ran.stdout);
+        assert!(is_whole || is_refused, "seed {seed}: {:?} after {} bytes: {}", ran.code, ran.stdout.len(), ran.stderr);
+        refused += usize::from(is_refused);
     }
+    assert!(refused >= 9, "only {refused} calls were refused");
 }
 
 #[test]
