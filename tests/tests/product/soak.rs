@@ -24,10 +24,9 @@ const DEPLOY_EVERY: Duration = Duration::from_secs(15);
 ///
 /// Some things rightly grow for longer than the test lasts: the app's audit log on disk, and in memory its
 /// receipts and the console's slots. The allowances leave room for them. SQLite's two journals grow to 4 MiB each.
-/// Its files never shrink, so they step up by some 800 KiB when two logs first reach their longest together.
 ///
 /// At full length a window has some 20,000 calls, 18 deploys of 512 KiB, 5 MiB of writes and 500 queued calls of
-/// 8 KiB. So it shows if each call leaves 500 bytes in memory or 80 on disk, or each deploy its file, a descriptor or
+/// 8 KiB. So it shows if each call leaves 500 bytes in memory or 60 on disk, or each deploy its file, a descriptor or
 /// three mappings.
 const GAUGES: [(&str, u64); 8] = [
     ("node: memory, KiB", 8 * KIB),
@@ -36,7 +35,7 @@ const GAUGES: [(&str, u64); 8] = [
     ("host: memory, KiB", 8 * KIB),
     ("host: descriptors", 8),
     ("host: mappings", 40),
-    ("disk: data, KiB", 3 * KIB / 2),
+    ("disk: data, KiB", KIB),
     ("disk: journals, KiB", 9 * KIB),
 ];
 
