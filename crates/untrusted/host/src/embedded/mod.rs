@@ -3,6 +3,7 @@
 mod blobs;
 mod database;
 mod logs;
+mod pool;
 mod queues;
 mod schedule;
 
@@ -16,6 +17,7 @@ use cloister_wire::state::Span;
 use cloister_wire::{api, limits};
 use logs::Logs;
 use parking_lot::Mutex;
+use pool::Pool;
 use queues::Queues;
 use schedule::Schedule;
 use tokio::sync::Notify;
@@ -23,6 +25,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::folder::DataFolder;
 use crate::store::{Inbox, Store};
+
+/// Blobs that are read at once, and as many that are changed.
+const BLOB_THREADS: usize = 8;
 
 /// A store inside a data folder. Clones share it.
 #[derive(Clone)]
@@ -34,6 +39,27 @@ struct Parts {
     queues: Mutex<Queues>,
     schedule: Mutex<Schedule>,
     rescheduled: Notify,
+    /// One for each [`Work`], so that none waits for another's syncs.
+    pools: [Pool; 4],
+}
+
+#[derive(Clone, Copy)]
+enum Work {
+    Logs,
+    Queues,
+    Reading,
+    Writing,
+}
+
+impl Work {
+    fn of(request: &Request) -> Self {
+        match request {
+            Request::Append { .. } | Request::Read { .. } | Request::Trim { .. } => Self::Logs,
+            Request::Get { .. } | Request::Slice { .. } | Request::List { .. } => Self::Reading,
+            Request::Put { .. } | Request::Delete { .. } => Self::Writing,
+            _ => Self::Queues,
+        }
+    }
 }
 
 impl Embedded {
@@ -45,8 +71,11 @@ impl Embedded {
         messages.into_iter().for_each(|(queue, ticket)| schedule.add(queue, ticket, now));
         let blobs =
             Blobs::open(path).map_err(|cause| Halt::Failed(format!("cannot open {}: {cause}", path.display())))?;
+        let pool = |name, most| Pool::new(name, most).map_err(|cause| Halt::Failed(cause.to_string()));
+        let pools =
+            [pool("logs", 1)?, pool("queues", 1)?, pool("reading", BLOB_THREADS)?, pool("writing", BLOB_THREADS)?];
         let (logs, queues, schedule) = (logs.into(), queues.into(), schedule.into());
-        Ok(Self(Arc::new(Parts { blobs, logs, queues, schedule, rescheduled: Notify::new() })))
+        Ok(Self(Arc::new(Parts { blobs, logs, queues, schedule, rescheduled: Notify::new(), pools })))
     }
 
     async fn claim(&self) -> Result<Reply, Fault> {
@@ -56,7 +85,7 @@ impl Embedded {
             match next {
                 Ok(ticket) => {
                     let read = move |parts: &Parts| parts.queues.lock().delivery(ticket).map_err(database::fault);
-                    return self.blocking(read).await.map(Reply::Delivery);
+                    return self.blocking(Work::Queues, read).await.map(Reply::Delivery);
                 }
                 Err(due) => drop(timeout_at(due.unwrap_or(deadline).min(deadline), rescheduled).await),
             }
@@ -66,10 +95,11 @@ impl Embedded {
 
     async fn blocking<T: Send + 'static>(
         &self,
+        kind: Work,
         work: impl FnOnce(&Parts) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let parts = self.0.clone();
-        tokio::task::spawn_blocking(move || work(&parts)).await.unwrap_or(Err(Fault::Unavailable))
+        self.0.pools[kind as usize].run(move || work(&parts)).await
     }
 }
 
@@ -81,14 +111,14 @@ impl Store for Embedded {
     async fn handle(&self, request: Request) -> Result<Reply, Fault> {
         match request {
             Request::Claim => self.claim().await,
-            request => self.blocking(move |parts| parts.handle(request)).await,
+            request => self.blocking(Work::of(&request), move |parts| parts.handle(request)).await,
         }
     }
 }
 
 impl Inbox for Embedded {
     async fn submit(&self, queue: Name, submission: Sealed) -> Result<bool, Fault> {
-        self.blocking(move |parts| parts.push(queue, true, &submission)).await
+        self.blocking(Work::Queues, move |parts| parts.push(queue, true, &submission)).await
     }
 
     async fn depth(&self) -> Option<u64> {
@@ -144,5 +174,42 @@ impl Parts {
     fn reschedule<T>(&self, change: impl FnOnce(&mut Schedule) -> T) {
         change(&mut self.schedule.lock());
         self.rescheduled.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cloister_wire::host::Object;
+    use futures::FutureExt;
+    use futures::future::join_all;
+
+    use super::*;
+
+    #[test]
+    fn a_burst_that_waits_for_the_logs_takes_one_thread_and_holds_up_no_blob_or_queue() {
+        let data = tempfile::TempDir::new().unwrap();
+        let store = Embedded::open(&DataFolder::open(data.path()).unwrap()).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let (name, bytes, _inside) = (Name([0; 32]), Sealed::from_store(vec![7; 100]), runtime.enter());
+        let append =
+            |number| store.handle(Request::Append { log: Name([number; 32]), position: 0, block: bytes.clone() });
+
+        let slow_sync = store.0.logs.lock();
+        let mut burst = Box::pin(join_all((0..24).map(append)));
+        assert_eq!(burst.as_mut().now_or_never(), None);
+        let object = Object { space: name, name };
+        for (request, reply) in [
+            (Request::Put { object, part: 0, blob: bytes.clone() }, Reply::Done),
+            (Request::Get { object, part: 0 }, Reply::Blob(Some(bytes.clone()))),
+            (Request::Push { queue: name, envelope: bytes.clone() }, Reply::Done),
+        ] {
+            assert_eq!(runtime.block_on(tokio::time::timeout(limits::HOST_TIME, store.handle(request))), Ok(Ok(reply)));
+        }
+        drop(slow_sync);
+        assert!(runtime.block_on(burst).iter().all(|reply| *reply == Ok(Reply::Done)));
+
+        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+        assert_eq!(names.filter(|name| name == "logs\n").count(), 1);
     }
 }
