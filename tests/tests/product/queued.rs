@@ -1,5 +1,7 @@
 //! Queued calls: their results, their retries, and their effects, which count once.
 
+use std::time::{Duration, Instant};
+
 use cloister_tests::{App, Server, Up, User, assert_has, eventually, files_in, holds, noise};
 use rustix::process::Signal;
 
@@ -146,6 +148,32 @@ fn a_step_that_keeps_taking_its_node_down_fails_in_the_end() {
     }
     assert_has!(up.owner.fails(1, &["result", &id, "--wait"]), "its node stopped while it ran");
     assert_eq!(up.owner.value("loose", "tries"), "2");
+}
+
+#[test]
+fn nodes_that_each_live_for_seconds_still_free_a_result_whose_time_is_over() {
+    const RESULT: u64 = 3 << 20;
+    let mut up = deployed("[queue]\nkeep = '5s'");
+    let id = up.owner.queue("app/a", &format!("@{}", up.owner.write("in", noise(1, RESULT as usize))));
+    assert_eq!(up.owner.pipe("", &["result", &id, "--wait"]).stdout.len() as u64, RESULT);
+    let blobs = up.data.path().join("blobs");
+    // Files may go while they are counted.
+    let stored = || -> u64 {
+        let entries = walkdir::WalkDir::new(&blobs).into_iter().flatten();
+        entries.flat_map(|entry| entry.metadata()).map(|it| it.len()).sum()
+    };
+    let with_result = stored();
+
+    let is_freed_in_a_short_life = |_| {
+        crash(&mut up);
+        let born = Instant::now();
+        eventually("it is freed, or the node has had its time", || {
+            up.owner.calls().is_empty() || born.elapsed() > Duration::from_secs(15)
+        });
+        up.owner.calls().is_empty()
+    };
+    assert!((0..4).any(is_freed_in_a_short_life));
+    eventually("its bytes are gone", || stored() + RESULT <= with_result);
 }
 
 #[test]

@@ -53,6 +53,8 @@ use usage::Tallies;
 
 const NEW_EVIDENCE: Duration = Duration::from_secs(3600);
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
+/// On a node that finds apps when it starts. Or a row of short-lived nodes would never free anything.
+const FIRST_HOUSEKEEPING: Duration = Duration::from_secs(5);
 /// How long a stopping node gives callers to fetch the receipts of its last calls.
 const RECEIPT_GRACE: Duration = Duration::from_secs(1);
 
@@ -199,8 +201,9 @@ impl Worker {
     }
 
     async fn keep_house(self: Arc<Self>) {
+        let mut pause = if self.keeper.apps().is_empty() { HOUSEKEEPING } else { FIRST_HOUSEKEEPING };
         loop {
-            sleep(HOUSEKEEPING).await;
+            sleep(std::mem::replace(&mut pause, HOUSEKEEPING)).await;
             self.all_releases().iter().for_each(|release| release.tenant.receipts.expire());
             self.all_releases().iter().for_each(|release| release.tenant.share.journal.forget());
             self.departed.write().retain(|_, book| (book.expire(), !book.is_empty()).1);
