@@ -49,7 +49,8 @@ fn sample(up: &Up) -> Sample {
         let total = if entry.file_name().to_string_lossy().ends_with("-wal") { &mut journals } else { &mut data };
         *total += entry.metadata().map_or(0, |it| it.len());
     }
-    let [of_node, of_host, data, journals] = [node.memory, host.memory, data, journals].map(|bytes| bytes / KIB);
+    let [of_node, of_host] = [node, host].map(|it| it.memory - it.of_files);
+    let [of_node, of_host, data, journals] = [of_node, of_host, data, journals].map(|bytes| bytes / KIB);
     [of_node, node.descriptors, node.mappings, of_host, host.descriptors, host.mappings, data, journals]
 }
 
@@ -133,11 +134,13 @@ impl Soak {
         self.up.owner.deploy(&edition(self.deploys));
     }
 
-    /// Brings the app's log to where it drops a block for each that it gets, which the load would take an hour to do.
+    /// Brings the app's log so near to its longest that the load, at a block a second, gets it there in `warm_up`.
     /// The blocks are of the size that the load makes. Larger ones would leave room in which a leak could hide.
-    fn fill_log(&self) {
+    ///
+    /// SQLite's file is as large as its logs have ever been together, so until then it rightly grows.
+    fn fill_log(&self, warm_up: Duration) {
         let (caller, app, mut end) = (self.up.owner.connect(), "app".parse().unwrap(), 0);
-        while end < LOG_BLOCKS * 9 / 8 {
+        while end + warm_up.as_secs() < LOG_BLOCKS * 9 / 8 {
             caller.get("/app/probe/trap").expect(500);
             // Reading it ends a block.
             end = RUNTIME.block_on(caller.0.logs(&app, end, false)).unwrap().end;
@@ -224,7 +227,7 @@ fn memory_descriptors_mappings_and_disk_level_off() {
     let mut soak = Soak { up: Up::start(FLAGS), rng: Rng::with_seed(0), rounds: 0, deploys: 0, restarts: 0 };
     // From here on, each deploy drops a version.
     (0..VERSIONS_KEPT).for_each(|_| soak.deploy());
-    soak.fill_log();
+    soak.fill_log(length / 10);
     for _ in 0..3 {
         soak.run(length / 30);
         soak.restart();
