@@ -1,6 +1,6 @@
 //! Queued calls: their results, their retries, and their effects, which count once.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cloister_tests::{App, Server, Up, User, assert_has, eventually, files_in, holds, noise};
 use rustix::process::Signal;
@@ -164,16 +164,16 @@ fn nodes_that_each_live_for_seconds_still_free_a_result_whose_time_is_over() {
     };
     let with_result = stored();
 
+    let is_freed = || stored() + RESULT <= with_result;
     let is_freed_in_a_short_life = |_| {
         crash(&mut up);
         let born = Instant::now();
-        eventually("it is freed, or the node has had its time", || {
-            up.owner.calls().is_empty() || born.elapsed() > Duration::from_secs(15)
-        });
-        up.owner.calls().is_empty()
+        // A node tidies only the apps that are in use.
+        up.owner.calls();
+        eventually("it is freed, or the node has had its time", || is_freed() || born.elapsed().as_secs() >= 15);
+        is_freed()
     };
     assert!((0..4).any(is_freed_in_a_short_life));
-    eventually("its bytes are gone", || stored() + RESULT <= with_result);
 }
 
 #[test]
