@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cloister_crypto::{Name, Sealed};
 use cloister_wire::api::{Cause, Problem};
+use cloister_wire::host::Fault;
 use cloister_wire::limits::{self, size};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
@@ -54,14 +55,13 @@ async fn take<B: Default>(
     if length > limits::SUBMISSION {
         return Err(Cause::TooLarge.because(format!("the request is over the limit of {}", size(limits::SUBMISSION))));
     }
-    let _room = room.try_acquire_many(length as u32).map_err(|_| Cause::Unavailable.because("the host is busy"))?;
+    let room =
+        room.try_acquire_many_owned(length as u32).map_err(|_| Cause::Unavailable.because("the host is busy"))?;
     let body = tokio::time::timeout(limits::UPLOAD_TIME, request.into_body().collect()).await.ok().and_then(Result::ok);
     let body = body.ok_or_else(|| Cause::BadRequest.because("the upload stalled or broke off"))?;
-    if !store
-        .submit(queue, Sealed::from_store(body.to_bytes()))
-        .await
-        .map_err(|cause| Cause::Unavailable.because(cause))?
-    {
+    // The bytes wait for the disk even if their caller hangs up, so their room has to outlast the connection too.
+    let kept = tokio::spawn(async move { (store.submit(queue, Sealed::from_store(body.to_bytes())).await, room).0 });
+    if !kept.await.unwrap_or(Err(Fault::Unavailable)).map_err(|cause| Cause::Unavailable.because(cause))? {
         return Err(Cause::OverLimit.because("the host's inbox is full"));
     }
     let mut response = Response::default();
@@ -83,5 +83,46 @@ pub fn leave_at_inbox(url: &str, queue: Name, submission: &Sealed) -> Result<(),
     match sent.map_err(|cause| cause.to_string())?.status() {
         StatusCode::ACCEPTED => Ok(()),
         status => Err(format!("it answered {status}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::sync::Barrier;
+
+    use super::*;
+
+    /// Meets the test when a write begins, and again before it ends.
+    #[derive(Clone)]
+    struct SlowDisk(Arc<Barrier>);
+
+    impl Inbox for SlowDisk {
+        async fn submit(&self, _: Name, _: Sealed) -> Result<bool, Fault> {
+            self.0.wait().await;
+            self.0.wait().await;
+            Ok(true)
+        }
+
+        async fn depth(&self) -> Option<u64> {
+            None
+        }
+    }
+
+    #[tokio::test]
+    async fn a_request_keeps_its_room_until_it_is_stored_even_if_its_caller_hangs_up() {
+        let (disk, room) = (SlowDisk(Arc::new(Barrier::new(2))), Arc::new(Semaphore::new(10)));
+        let ((mut caller, stream), parts) = (tokio::io::duplex(1024), (disk.clone(), room.clone()));
+        let service = service_fn(move |request| take::<Full<Bytes>>(request, parts.0.clone(), parts.1.clone()));
+        let connection = tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+
+        let request = format!("POST {ROUTE}{} HTTP/1.1\r\nContent-Length: 4\r\n\r\nfour", Name([0; 32]));
+        caller.write_all(request.as_bytes()).await.unwrap();
+        disk.0.wait().await;
+        drop(caller);
+        assert!(connection.await.unwrap().is_err());
+        assert_eq!(room.available_permits(), 6);
+        disk.0.wait().await;
+        drop(room.acquire_many(10).await.unwrap());
     }
 }
